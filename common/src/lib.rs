@@ -1,0 +1,16 @@
+//! What the coordinator, the workers and the connectors share.
+
+mod cancel;
+mod error;
+pub mod ids;
+pub mod json;
+pub mod names;
+pub mod rows;
+pub mod schema;
+pub mod source;
+pub mod target;
+#[cfg(any(test, feature = "testing"))]
+pub mod testing;
+
+pub use cancel::Cancel;
+pub use error::{Context, Error, ErrorKind, Result, with_causes};
