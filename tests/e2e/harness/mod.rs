@@ -1,0 +1,24 @@
+//! Real servers, the real `lakeferry` binary and independent readers, for the end-to-end tests.
+//!
+//! `tests/run` installs the tools and names them in the environment.
+
+mod delta;
+mod janitor;
+mod lakeferry;
+mod minio;
+mod postgres;
+mod process;
+mod reader;
+mod report;
+mod self_test;
+mod sqlite;
+mod wait;
+
+pub use self::delta::*;
+pub use self::lakeferry::*;
+pub use self::minio::*;
+pub use self::postgres::*;
+pub use self::process::*;
+pub use self::report::*;
+pub use self::sqlite::*;
+pub use self::wait::*;

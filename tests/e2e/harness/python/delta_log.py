@@ -1,0 +1,66 @@
+"""What a Delta table's log says."""
+
+import json
+import re
+from collections.abc import Iterator
+from typing import Any
+from urllib.parse import unquote
+
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from engines import open_table
+from store import Place, files
+
+Action = dict[str, Any]
+LOG_FILE = re.compile(r"(?P<table>(.*/)?)_delta_log/(\d{20}\.(json|crc|checkpoint\.parquet)|_last_checkpoint)")
+
+
+def describe(place: Place) -> dict[str, Any]:
+    table = open_table(place)
+    protocol = table.protocol()
+    adds: dict[str, Action] = {}
+    transactions: dict[str, int] = {}
+    for action in (action for file in files(place) if LOG_FILE.fullmatch(file) for action in _actions(place, file)):
+        if add := action.get("add"):
+            adds[add["path"]] = add
+        elif remove := action.get("remove"):
+            adds.pop(remove["path"], None)
+        elif transaction := action.get("txn"):
+            transactions[transaction["appId"]] = transaction["version"]
+    return {
+        "version": table.version(),
+        "reader_version": protocol.min_reader_version,
+        "writer_version": protocol.min_writer_version,
+        "features": sorted({*(protocol.reader_features or []), *(protocol.writer_features or [])}),
+        "properties": table.metadata().configuration,
+        "columns": [
+            (field["name"], _type_name(field["type"])) for field in json.loads(table.schema().to_json())["fields"]
+        ],
+        "adds": [add | {"stats": json.loads(add.get("stats") or "null")} for add in adds.values()],
+        "transactions": transactions,
+    }
+
+
+def stray_files(place: Place) -> list[str]:
+    """The files under a table, or under a whole lake, that no version of any table refers to."""
+    present = files(place)
+    known: set[str] = set()
+    for file in present:
+        if log_file := LOG_FILE.fullmatch(file):
+            known.add(file)
+            for action in _actions(place, file):
+                if data := action.get("add") or action.get("remove"):
+                    known.add(log_file["table"] + unquote(data["path"]))
+    return [file for file in present if file not in known]
+
+
+def _actions(place: Place, file: str) -> Iterator[Action]:
+    if file.endswith(".json"):
+        yield from map(json.loads, place.read(file).splitlines())
+    elif file.endswith(".parquet"):
+        yield from pq.read_table(pa.BufferReader(place.read(file))).to_pylist(maps_as_pydicts="strict")
+
+
+def _type_name(delta_type: str | dict[str, Any]) -> str:
+    return delta_type if isinstance(delta_type, str) else f"array<{_type_name(delta_type['elementType'])}>"

@@ -1,0 +1,4 @@
+//! End-to-end tests: the real binary against real servers, checked by independent readers.
+//! Run them with `tests/run`.
+
+mod harness;
