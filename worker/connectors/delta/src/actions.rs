@@ -1,0 +1,134 @@
+//! The lines of a commit file, as far as they are written or read here.
+
+use std::collections::BTreeMap;
+
+use delta_kernel::Version;
+use delta_kernel::actions::{Metadata, Protocol};
+use lakeferry_common::{Context, Result, json};
+use serde::de::DeserializeOwned;
+use serde::{Deserialize, Serialize};
+
+pub fn commit_file_name(version: Version) -> String {
+    format!("{version:020}.json")
+}
+
+pub fn encode(actions: &[Action]) -> Vec<u8> {
+    actions.iter().flat_map(|action| json::encode(action).into_iter().chain([b'\n'])).collect()
+}
+
+pub fn decode_lines<Line: DeserializeOwned>(bytes: &[u8]) -> Result<Vec<Line>> {
+    serde_json::Deserializer::from_slice(bytes).into_iter().collect::<Result<_, _>>().or_failed("reading the Delta log")
+}
+
+#[derive(Serialize)]
+#[serde(rename_all = "camelCase")]
+pub enum Action {
+    CommitInfo(CommitInfo),
+    Protocol(Protocol),
+    MetaData(Metadata),
+    Txn(Txn),
+    DomainMetadata(DomainMetadata),
+    Remove(Remove),
+    Add(Add),
+}
+
+#[derive(Serialize)]
+#[serde(rename_all = "camelCase")]
+pub struct CommitInfo {
+    pub timestamp: i64,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub in_commit_timestamp: Option<i64>,
+    pub operation: &'static str,
+    pub operation_parameters: BTreeMap<&'static str, &'static str>,
+    pub operation_metrics: BTreeMap<&'static str, String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub read_version: Option<Version>,
+    pub is_blind_append: bool,
+    pub engine_info: &'static str,
+}
+
+/// Has no `lastUpdated`, by which it could expire.
+#[derive(Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Txn {
+    pub app_id: String,
+    pub version: i64,
+}
+
+#[derive(Serialize)]
+pub struct DomainMetadata {
+    pub domain: &'static str,
+    pub configuration: String,
+    pub removed: bool,
+}
+
+#[derive(Serialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Add {
+    pub path: String,
+    pub partition_values: BTreeMap<String, String>,
+    pub size: u64,
+    pub modification_time: i64,
+    pub data_change: bool,
+    pub stats: String,
+    #[serde(flatten)]
+    pub row_ids: RowIds,
+}
+
+#[derive(Serialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Remove {
+    pub path: String,
+    pub deletion_timestamp: i64,
+    pub data_change: bool,
+    pub extended_file_metadata: bool,
+    pub partition_values: BTreeMap<String, String>,
+    pub size: u64,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub deletion_vector: Option<DeletionVector>,
+    #[serde(flatten)]
+    pub row_ids: RowIds,
+}
+
+/// Set on the files of a table with row tracking.
+#[derive(Clone, Copy, Default, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct RowIds {
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub base_row_id: Option<i64>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub default_row_commit_version: Option<Version>,
+}
+
+#[derive(Clone, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct DeletionVector {
+    storage_type: String,
+    path_or_inline_dv: String,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    offset: Option<i32>,
+    size_in_bytes: i32,
+    pub cardinality: u64,
+}
+
+/// Any line of the log, read only for the file that it adds or removes.
+#[derive(Deserialize)]
+pub struct FileLine {
+    add: Option<FileChange>,
+    remove: Option<FileChange>,
+}
+
+impl FileLine {
+    pub fn change(self) -> Option<FileChange> {
+        self.add.or(self.remove)
+    }
+}
+
+#[derive(Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct FileChange {
+    pub path: String,
+    /// False where a compaction only moved rows.
+    #[serde(default)]
+    pub data_change: bool,
+}

@@ -1,0 +1,30 @@
+//! The Delta Lake target: tables at `ROOT/SCHEMA/TABLE`.
+//!
+//! `delta_kernel` reads the log and writes checkpoints. Commits are written here, because the
+//! kernel's transactions cannot replace a schema or carry a marker of several `txn` actions.
+
+mod actions;
+mod cleanup;
+mod commit;
+mod definition;
+mod features;
+mod lake;
+mod layout;
+mod marker;
+mod names;
+mod run_note;
+mod stage;
+mod staged_name;
+mod statistics;
+mod table;
+mod types;
+
+use std::sync::Arc;
+
+use lakeferry_common::Result;
+use lakeferry_common::target::{Target, TargetConfig};
+
+/// The location is an absolute path, or a `file://`, `s3://`, `az://`, `abfss://` or `gs://` URL.
+pub fn open(config: TargetConfig) -> Result<Arc<dyn Target>> {
+    Ok(Arc::new(lake::Lake::open(config)?))
+}

@@ -1,0 +1,85 @@
+//! Writes a batch's rows into the table's own folder, where a commit later refers to them.
+
+use arrow::array::{Array, ArrayRef, AsArray, RecordBatch};
+use arrow::datatypes::SchemaRef;
+use lakeferry_common::ids::{Digest, JobName};
+use lakeferry_common::json::Opaque;
+use lakeferry_common::schema::Column;
+use lakeferry_common::target::{Stage, StageSlot, StagedFile, TargetTable};
+use lakeferry_common::{Context, Error, Result};
+use lakeferry_storage::{Folder, ParquetWriter, WrittenFile};
+use serde::{Deserialize, Serialize};
+
+use crate::layout::Layout;
+use crate::staged_name::StagedNames;
+use crate::statistics;
+
+/// What [`StagedFile::detail`] holds.
+#[derive(Serialize, Deserialize)]
+pub struct FileDetail {
+    /// See [`Layout::file_digest`].
+    pub layout: Digest,
+    pub statistics: String,
+}
+
+pub struct DeltaStage {
+    writer: ParquetWriter,
+    columns: Vec<Column>,
+    layout: Layout,
+    schema: SchemaRef,
+}
+
+impl DeltaStage {
+    pub fn new(folder: Folder, job: &JobName, table: &TargetTable, slot: StageSlot, memory: usize) -> Result<Self> {
+        let layout: Layout = table.layout.get()?;
+        let names = StagedNames::of(job);
+        Ok(Self {
+            writer: ParquetWriter::new(folder, memory, move || names.fresh(slot)),
+            columns: table.columns.clone(),
+            schema: layout.file_schema(&table.columns),
+            layout,
+        })
+    }
+
+    fn check_not_null(&self, batch: &RecordBatch) -> Result<()> {
+        for ((column, stored), values) in self.columns.iter().zip(&self.layout.columns).zip(batch.columns()) {
+            let rule = if stored.not_null && values.null_count() > 0 {
+                "is NOT NULL"
+            } else if stored.elements_not_null && has_null_element(values) {
+                "allows no NULL in its lists"
+            } else {
+                continue;
+            };
+            return Err(Error::failed(format!(
+                "the Delta table's column '{}' {rule}, and the source has a NULL there: leave such rows out with \
+                 --where, or change the table",
+                column.name
+            )));
+        }
+        Ok(())
+    }
+}
+
+fn has_null_element(values: &ArrayRef) -> bool {
+    values.as_list_opt::<i32>().is_some_and(|lists| lists.iter().flatten().any(|list| list.null_count() > 0))
+}
+
+impl Stage for DeltaStage {
+    fn write(&mut self, batch: RecordBatch) -> Result<()> {
+        let (_, columns, _) = batch.into_parts();
+        let batch =
+            RecordBatch::try_new(self.schema.clone(), columns).or_failed("staging rows that differ from the table")?;
+        self.check_not_null(&batch)?;
+        self.writer.write(&batch)
+    }
+
+    fn finish(self: Box<Self>) -> Result<Vec<StagedFile>> {
+        let Self { writer, columns, layout, .. } = *self;
+        let staged = |WrittenFile { name, bytes, footer }| {
+            let statistics = statistics::of_file(&footer, &columns, &layout);
+            let detail = Opaque::new(&FileDetail { layout: layout.file_digest(&columns), statistics });
+            StagedFile { name, rows: footer.file_metadata().num_rows() as u64, bytes, detail }
+        };
+        Ok(writer.finish()?.into_iter().map(staged).collect())
+    }
+}

@@ -1,0 +1,233 @@
+//! A directory or a prefix in a store, and the blocking calls on the files directly in it.
+
+use std::fmt::{self, Display};
+use std::io;
+use std::path::PathBuf;
+use std::sync::Arc;
+use std::time::Duration;
+
+use bytes::Bytes;
+use futures::{StreamExt, TryStreamExt, stream};
+use lakeferry_common::{Context, Error, Result};
+use object_store::path::Path;
+use object_store::{ObjectStore, ObjectStoreExt, PutMode};
+use percent_encoding::percent_decode_str;
+use url::Url;
+
+use crate::block_on;
+use crate::fault::{classify, is_missing_object};
+use crate::location::{self, Store};
+
+const REQUESTS_AT_ONCE: usize = 16;
+
+/// Displays as a path or URL without options or secrets.
+#[derive(Clone)]
+pub struct Folder {
+    store: Arc<Store>,
+    /// Ends in a slash.
+    url: Url,
+}
+
+/// A file in a [`Folder`].
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Entry {
+    pub name: String,
+    /// Set for the temporary file of a local write that has not ended, or whose process was killed.
+    pub partial: Option<Partial>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Partial {
+    path: PathBuf,
+}
+
+impl Partial {
+    /// What has been written so far, or nothing if the file is gone.
+    pub fn contents(&self) -> Vec<u8> {
+        std::fs::read(&self.path).unwrap_or_default()
+    }
+
+    /// The time since the last write, or zero if it cannot be told.
+    pub fn idle(&self) -> Duration {
+        let modified = self.path.metadata().and_then(|metadata| metadata.modified());
+        modified.ok().and_then(|time| time.elapsed().ok()).unwrap_or_default()
+    }
+}
+
+impl Folder {
+    /// Opens an absolute path or a URL. Connects to nothing and writes nothing.
+    pub fn open(location: &str) -> Result<Self> {
+        let (store, mut url) = location::open(location)?;
+        Path::from_url_path(url.path()).or_usage("the storage location's path is not valid")?;
+        url.path_segments_mut()
+            .map_err(|()| Error::usage("the storage location has no bucket, as in s3://bucket/path"))?
+            .pop_if_empty()
+            .push("");
+        Ok(Self { store: Arc::new(store), url })
+    }
+
+    /// `name` is plain text, and one step of a path.
+    pub fn child(&self, name: &str) -> Self {
+        let mut url = self.url.clone();
+        url.path_segments_mut().expect("checked when opened").pop_if_empty().extend([name, ""]);
+        Self { store: self.store.clone(), url }
+    }
+
+    /// Ends in a slash.
+    pub fn url(&self) -> &Url {
+        &self.url
+    }
+
+    /// The client for the whole bucket, for libraries that bring their own calls.
+    pub fn client(&self) -> Arc<dyn ObjectStore> {
+        self.store.client.clone()
+    }
+
+    /// Classifies an error of [`Self::client`], or one that wraps it, and takes secrets out of it.
+    pub fn fault(&self, doing: &str, error: &(dyn std::error::Error + 'static)) -> Error {
+        classify(error, &self.store.secrets).context(format_args!("{doing} {self}"))
+    }
+
+    /// `None` if there is no such file.
+    pub fn read(&self, name: &str) -> Result<Option<Bytes>> {
+        let path = self.path(name)?;
+        let read = block_on(async { self.store.client.get(&path).await?.bytes().await });
+        unless_missing(read).map_err(|error| self.fault("reading from", &error))
+    }
+
+    /// Replaces the file in one step, durably.
+    pub fn write(&self, name: &str, contents: Bytes) -> Result<()> {
+        let written = block_on(self.store.client.put(&self.path(name)?, contents.into()));
+        written.map(drop).map_err(|error| self.fault("writing to", &error))
+    }
+
+    /// Writes the file in one step, durably, unless it exists. Returns whether it did.
+    /// `false` can also mean that an attempt whose reply was lost created it.
+    pub fn create(&self, name: &str, contents: Bytes) -> Result<bool> {
+        match block_on(self.store.client.put_opts(&self.path(name)?, contents.into(), PutMode::Create.into())) {
+            Ok(_) => Ok(true),
+            Err(object_store::Error::AlreadyExists { .. }) => Ok(false),
+            Err(error) => Err(self.fault("writing to", &error)),
+        }
+    }
+
+    /// The size of each file, or `None` where it is missing.
+    pub fn sizes<'a>(&self, names: impl IntoIterator<Item = &'a str>) -> Result<Vec<Option<u64>>> {
+        let paths = names.into_iter().map(|name| self.path(name)).collect::<Result<Vec<_>>>()?;
+        let size = async |path| unless_missing(self.store.client.head(path).await.map(|file| file.size));
+        block_on(stream::iter(&paths).map(size).buffered(REQUESTS_AT_ONCE).try_collect())
+            .map_err(|error| self.fault("reading from", &error))
+    }
+
+    /// In no order. A folder that does not exist is empty.
+    pub fn list(&self) -> Result<Vec<Entry>> {
+        if let Some(directory) = self.directory() {
+            return list_directory(&directory).map_err(|error| self.fault("listing", &error));
+        }
+        let listing = block_on(self.store.client.list_with_delimiter(Some(&self.path("")?)));
+        let files = listing.map_err(|error| self.fault("listing", &error))?.objects;
+        let names = files.iter().filter_map(|file| file.location.filename());
+        Ok(names.map(|name| Entry { name: name.to_owned(), partial: None }).collect())
+    }
+
+    /// A file that is already gone counts as deleted.
+    pub fn delete(&self, entries: impl IntoIterator<Item = Entry>) -> Result<()> {
+        let mut paths = Vec::new();
+        for entry in entries {
+            match entry.partial {
+                Some(partial) => match std::fs::remove_file(partial.path) {
+                    Err(error) if error.kind() != io::ErrorKind::NotFound => {
+                        return Err(self.fault("deleting from", &error));
+                    }
+                    _ => {}
+                },
+                None => paths.push(self.path(&entry.name)?),
+            }
+        }
+        let deleted = self.store.client.delete_stream(stream::iter(paths).map(Ok).boxed());
+        block_on(deleted.map(|outcome| unless_missing(outcome).map(drop)).try_collect())
+            .map_err(|error| self.fault("deleting from", &error))
+    }
+
+    /// Object stores have no empty folders. This gives a disk the same look.
+    pub fn remove_if_empty(&self) {
+        if let Some(directory) = self.directory() {
+            // Fails when it has files or does not exist, and both are fine.
+            let _ = std::fs::remove_dir(directory);
+        }
+    }
+
+    /// Fails if the store would let [`Self::create`] replace a file. `probe` names a file that no one else uses.
+    pub fn check_create(&self, probe: &str) -> Result<()> {
+        if self.is_local() {
+            return Ok(());
+        }
+        self.create(probe, Bytes::from_static(b"first"))?;
+        let replaced = self.create(probe, Bytes::from_static(b"second"));
+        self.delete([Entry::named(probe)])?;
+        if replaced? {
+            return Err(Error::failed(format!(
+                "the store at {self} ignores conditional writes (If-None-Match), so one commit could overwrite \
+                 another: use a store that honours them"
+            )));
+        }
+        Ok(())
+    }
+
+    pub fn is_local(&self) -> bool {
+        self.url.scheme() == "file"
+    }
+
+    pub(crate) fn path(&self, name: &str) -> Result<Path> {
+        Path::parse(format!("{}{name}", self.decoded_path())).or_failed(format_args!("naming a file in {self}"))
+    }
+
+    fn directory(&self) -> Option<PathBuf> {
+        self.is_local().then(|| self.url.to_file_path().ok())?
+    }
+
+    fn decoded_path(&self) -> std::borrow::Cow<'_, str> {
+        percent_decode_str(self.url.path()).decode_utf8_lossy()
+    }
+}
+
+impl Display for Folder {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let bucket = if self.is_local() { "" } else { &self.url[..url::Position::BeforePath] };
+        write!(f, "{bucket}{}", self.decoded_path().trim_end_matches('/'))
+    }
+}
+
+impl Entry {
+    pub fn named(name: impl Into<String>) -> Self {
+        Self { name: name.into(), partial: None }
+    }
+}
+
+fn unless_missing<T>(outcome: object_store::Result<T>) -> object_store::Result<Option<T>> {
+    match outcome {
+        Err(error) if is_missing_object(&error) => Ok(None),
+        outcome => outcome.map(Some),
+    }
+}
+
+/// object_store writes a local file as `NAME#N` first, and hides such files from its own listing.
+fn list_directory(directory: &std::path::Path) -> io::Result<Vec<Entry>> {
+    let children = match std::fs::read_dir(directory) {
+        Err(error) if error.kind() == io::ErrorKind::NotFound => return Ok(Vec::new()),
+        children => children?,
+    };
+    let mut entries = Vec::new();
+    for child in children {
+        let child = child?;
+        let Ok(name) = child.file_name().into_string() else { continue };
+        if child.file_type().is_ok_and(|kind| kind.is_dir()) {
+            continue;
+        }
+        entries.push(match name.split_once('#').filter(|(_, attempt)| attempt.parse::<u32>().is_ok()) {
+            Some((name, _)) => Entry { name: name.to_owned(), partial: Some(Partial { path: child.path() }) },
+            None => Entry::named(name),
+        });
+    }
+    Ok(entries)
+}

@@ -1,0 +1,112 @@
+//! Encodes one Parquet file into an [`Upload`], a row group at a time.
+
+use std::sync::Arc;
+
+use arrow::array::RecordBatch;
+use lakeferry_common::{Context, Error, Result};
+use parquet::arrow::ArrowSchemaConverter;
+use parquet::arrow::arrow_writer::{ArrowColumnChunk, ArrowColumnWriter, ArrowRowGroupWriterFactory, compute_leaves};
+use parquet::errors::ParquetError;
+use parquet::file::metadata::ParquetMetaData;
+use parquet::file::statistics::Statistics;
+use parquet::file::writer::SerializedFileWriter;
+
+use crate::encoding;
+use crate::upload::Upload;
+
+const MAX_ROW_GROUP_ROWS: usize = 1 << 20;
+const MAX_ROW_GROUP_BYTES: usize = 128 << 20;
+const ENCODING: &str = "encoding Parquet";
+
+pub struct ParquetFile {
+    file: SerializedFileWriter<Upload>,
+    factory: ArrowRowGroupWriterFactory,
+    /// The open row group's columns, or none.
+    columns: Vec<ArrowColumnWriter>,
+    row_group_rows: usize,
+    row_group_memory: usize,
+}
+
+impl ParquetFile {
+    /// Takes the schema and the encodings from `sample`. A row group ends when it fills `row_group_memory`.
+    pub fn new(upload: Upload, sample: &RecordBatch, row_group_memory: usize) -> Result<Self> {
+        let schema = ArrowSchemaConverter::new().convert(sample.schema_ref()).or_failed(ENCODING)?;
+        let properties = Arc::new(encoding::properties(&schema, sample));
+        let file = SerializedFileWriter::new(upload, schema.root_schema_ptr(), properties).or_failed(ENCODING)?;
+        Ok(Self {
+            factory: ArrowRowGroupWriterFactory::try_new(&file, sample.schema()).or_failed(ENCODING)?,
+            file,
+            columns: Vec::new(),
+            row_group_rows: 0,
+            row_group_memory: row_group_memory.min(MAX_ROW_GROUP_BYTES),
+        })
+    }
+
+    /// The bytes of the row groups that have ended.
+    pub fn bytes_written(&self) -> usize {
+        self.file.bytes_written()
+    }
+
+    pub fn write(&mut self, batch: &RecordBatch) -> Result<()> {
+        self.encode(batch).map_err(|error| self.explain(error))
+    }
+
+    /// Returns the footer once the file is durable.
+    pub fn finish(&mut self) -> Result<ParquetMetaData> {
+        let footer = self.end_row_group().and_then(|()| self.file.finish()).map_err(|error| self.explain(error))?;
+        self.file.inner_mut().finish()?;
+        Ok(footer)
+    }
+
+    fn encode(&mut self, batch: &RecordBatch) -> Result<(), ParquetError> {
+        if self.columns.is_empty() {
+            self.columns = self.factory.create_column_writers(self.file.flushed_row_groups().len())?;
+        }
+        let mut writers = self.columns.iter_mut();
+        for (field, values) in batch.schema_ref().fields().iter().zip(batch.columns()) {
+            for (leaf, writer) in compute_leaves(field, values)?.iter().zip(&mut writers) {
+                writer.write(leaf)?;
+            }
+        }
+        self.row_group_rows += batch.num_rows();
+
+        let held: usize = self.columns.iter().map(ArrowColumnWriter::memory_size).sum();
+        if held >= self.row_group_memory || self.row_group_rows >= MAX_ROW_GROUP_ROWS {
+            self.end_row_group()?;
+        }
+        Ok(())
+    }
+
+    fn end_row_group(&mut self) -> Result<(), ParquetError> {
+        if self.columns.is_empty() {
+            return Ok(());
+        }
+        self.row_group_rows = 0;
+        let mut row_group = self.file.next_row_group()?;
+        for column in self.columns.drain(..) {
+            let mut chunk = column.close()?;
+            drop_bounds_if_nan(&mut chunk)?;
+            chunk.append_to_row_group(&mut row_group)?;
+        }
+        row_group.close().map(drop)
+    }
+
+    fn explain(&self, error: ParquetError) -> Error {
+        self.file.inner().failure().unwrap_or_else(|| Error::failed(error).context(ENCODING))
+    }
+}
+
+/// Parquet's bounds leave NaN out, but SQL engines rank it above every number and would skip its rows.
+fn drop_bounds_if_nan(chunk: &mut ArrowColumnChunk) -> Result<(), ParquetError> {
+    let column = &mut chunk.close_mut().metadata;
+    let Some(statistics) = column.statistics().filter(|statistics| statistics.nan_count_opt() > Some(0)) else {
+        return Ok(());
+    };
+    let nulls = statistics.null_count_opt();
+    let unbounded = match statistics {
+        Statistics::Float(_) => Statistics::float(None, None, None, nulls, false),
+        _ => Statistics::double(None, None, None, nulls, false),
+    };
+    *column = column.clone().into_builder().set_statistics(unbounded).build()?;
+    Ok(())
+}
