@@ -50,6 +50,10 @@ pub struct LiveFile {
 impl Table {
     /// The latest version, or `None` if the folder has no log.
     pub fn load(folder: &Folder) -> Result<Option<Self>> {
+        // The kernel takes a missing directory for a mistake.
+        if folder.child(LOG_FOLDER).is_absent()? {
+            return Ok(None);
+        }
         let executor = Arc::new(TokioMultiThreadExecutor::new(tokio::runtime::Handle::current()));
         let engine = Arc::new(DefaultEngine::builder(folder.client()).with_task_executor(executor).build());
         match Snapshot::builder_for(folder.url()).build(engine.as_ref()).map_err(without_backtrace) {
@@ -190,10 +194,10 @@ impl Table {
 
     pub fn checkpoint(&self) -> Result<()> {
         let protocol = features::protocol_for_checkpoint(self.protocol())?;
-        let written =
-            TableConfiguration::try_new(self.metadata().clone(), protocol, self.folder.url().clone(), self.version())
-                .and_then(|configuration| Snapshot::new(self.snapshot.log_segment().clone(), configuration))
-                .and_then(|snapshot| Arc::new(snapshot).checkpoint(self.engine.as_ref(), None));
+        let root = self.snapshot.table_root().clone();
+        let written = TableConfiguration::try_new(self.metadata().clone(), protocol, root, self.version())
+            .and_then(|configuration| Snapshot::new(self.snapshot.log_segment().clone(), configuration))
+            .and_then(|snapshot| Arc::new(snapshot).checkpoint(self.engine.as_ref(), None));
         self.explain(written).map(drop)
     }
 

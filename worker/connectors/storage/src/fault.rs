@@ -127,3 +127,28 @@ impl<'a> Reply<'a> {
         (kind, format!("{cause} ({})", reply.trim_end()))
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn wrapped(source: impl Into<Box<dyn StdError + Send + Sync>>) -> Error {
+        classify(&object_store::Error::Generic { store: "test", source: source.into() }, &Secrets::default())
+    }
+
+    #[test]
+    fn disk_errors_name_their_cause() {
+        for (kind, cause) in
+            [(io::ErrorKind::StorageFull, "disk is full"), (io::ErrorKind::PermissionDenied, "give this user access")]
+        {
+            let error = wrapped(io::Error::from(kind));
+            assert!(error.kind == ErrorKind::Failed && error.message.contains(cause), "{error}");
+        }
+    }
+
+    #[test]
+    fn a_failed_request_for_the_instances_credentials_means_that_none_are_set() {
+        let error = wrapped("Error performing PUT http://metadata.invalid/latest/api/token in 1s - HTTP error");
+        assert!(error.kind == ErrorKind::Failed && error.message.contains("no credentials"), "{error}");
+    }
+}

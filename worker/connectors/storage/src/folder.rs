@@ -149,6 +149,12 @@ impl Folder {
             .map_err(|error| self.fault("deleting from", &error))
     }
 
+    /// Whether it is a local directory that does not exist. An object store has no such thing.
+    pub fn is_absent(&self) -> Result<bool> {
+        let exists = self.directory().map_or(Ok(true), |directory| directory.try_exists());
+        exists.map(|exists| !exists).map_err(|error| self.fault("looking for", &error))
+    }
+
     /// Object stores have no empty folders. This gives a disk the same look.
     pub fn remove_if_empty(&self) {
         if let Some(directory) = self.directory() {

@@ -101,3 +101,109 @@ impl Drop for ParquetWriter {
         }
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use std::sync::Arc;
+
+    use arrow::array::{ArrayRef, Decimal128Array, Float64Array, Int32Array, Int64Array, StringArray};
+    use arrow::compute::concat_batches;
+    use lakeferry_common::testing::seeded;
+    use parquet::arrow::arrow_reader::ParquetRecordBatchReaderBuilder;
+    use proptest::prelude::*;
+    use tempfile::TempDir;
+    use tokio::runtime::Runtime;
+
+    use super::*;
+
+    fn writer(directory: &TempDir, memory: usize, file_bytes: usize) -> ParquetWriter {
+        let folder = Folder::open(directory.path().to_str().unwrap()).unwrap();
+        let mut numbers = 0..;
+        let mut writer = ParquetWriter::new(folder, memory, move || format!("{}.parquet", numbers.next().unwrap()));
+        writer.file_bytes = file_bytes;
+        writer
+    }
+
+    fn batch(values: &[Option<i64>]) -> RecordBatch {
+        let each = || values.iter().copied();
+        let columns: [(&str, ArrayRef); 5] = [
+            ("big", Arc::new(Int64Array::from_iter(each()))),
+            ("int", Arc::new(Int32Array::from_iter(each().map(|value| Some(value? as i32))))),
+            ("a.b", Arc::new(StringArray::from_iter(each().map(|value| Some(value?.to_string()))))),
+            ("float", Arc::new(Float64Array::from_iter(each().map(|value| Some(f64::from_bits(value? as u64)))))),
+            ("decimal", Arc::new(Decimal128Array::from_iter(each().map(|value| Some(i128::from(value?)))))),
+        ];
+        RecordBatch::try_from_iter_with_nullable(columns.map(|(name, values)| (name, values, true))).unwrap()
+    }
+
+    /// About 200 KB that do not compress.
+    fn noise(seed: i64) -> RecordBatch {
+        let scatter = |row: i64| Some((row * row).wrapping_mul(0x9E37_79B9_7F4A_7C15_u64 as i64));
+        batch(&Vec::from_iter((seed * 4000..(seed + 1) * 4000).map(scatter)))
+    }
+
+    fn assert_holds(directory: &TempDir, files: &[WrittenFile], batches: &[RecordBatch]) {
+        let mut read = Vec::new();
+        for file in files {
+            let stored = std::fs::File::open(directory.path().join(&file.name)).unwrap();
+            assert_eq!(stored.metadata().unwrap().len(), file.bytes);
+            read.extend(ParquetRecordBatchReaderBuilder::try_new(stored).unwrap().build().unwrap().map(Result::unwrap));
+        }
+        let schema = batch(&[]).schema();
+        assert_eq!(concat_batches(&schema, &read).unwrap(), concat_batches(&schema, batches).unwrap());
+        assert_eq!(directory.path().read_dir().unwrap().count(), files.len());
+    }
+
+    #[test]
+    fn row_groups_follow_the_memory_and_files_roll() {
+        let (runtime, directory) = (Runtime::new().unwrap(), TempDir::new().unwrap());
+        let _context = runtime.enter();
+        let batches = Vec::from_iter((0..40).map(noise));
+        let mut writer = writer(&directory, 2 << 20, 3 << 20);
+        batches.iter().for_each(|batch| writer.write(batch).unwrap());
+        let files = writer.finish().unwrap();
+
+        assert_holds(&directory, &files, &batches);
+        assert!(files.len() > 1 && files.iter().all(|file| file.bytes < 4 << 20));
+        let mut row_groups = files.iter().flat_map(|file| file.footer.row_groups());
+        assert!(row_groups.all(|row_group| row_group.compressed_size() < 3 << 19));
+        let folder = Folder::open(directory.path().to_str().unwrap()).unwrap();
+        let rows = files.iter().map(|file| folder.parquet_rows(&file.name, file.bytes).unwrap());
+        assert_eq!(rows.sum::<u64>(), 160_000);
+    }
+
+    #[test]
+    fn a_dropped_writer_leaves_neither_ended_files_nor_the_open_one() {
+        let (runtime, directory) = (Runtime::new().unwrap(), TempDir::new().unwrap());
+        let _context = runtime.enter();
+        let mut writer = writer(&directory, 0, 2 << 20);
+        (0..19).for_each(|seed| writer.write(&noise(seed)).unwrap());
+        assert!(directory.path().join("0.parquet").exists() && directory.path().join("1.parquet#1").exists());
+        drop(writer);
+        assert_holds(&directory, &[], &[]);
+    }
+
+    proptest! {
+        #![proptest_config(ProptestConfig { cases: 48, ..seeded() })]
+
+        #[test]
+        fn every_value_reads_back_whatever_encoding_the_first_batch_chose(
+            values in prop::collection::vec(
+                prop_oneof![
+                    prop::collection::vec(any::<Option<i64>>(), 0..300),
+                    prop::collection::vec(prop::option::of(-9..9_i64), 0..300),
+                    prop::collection::vec(prop::sample::select(vec![Some(i64::MIN), Some(0), Some(i64::MAX)]), 0..300),
+                ],
+                0..5,
+            ),
+            memory in prop_oneof![Just(0), Just(1 << 24)],
+        ) {
+            let (runtime, directory) = (Runtime::new().unwrap(), TempDir::new().unwrap());
+            let _context = runtime.enter();
+            let batches = Vec::from_iter(values.iter().map(|values| batch(values)));
+            let mut writer = writer(&directory, memory, 20_000);
+            batches.iter().for_each(|batch| writer.write(batch).unwrap());
+            assert_holds(&directory, &writer.finish().unwrap(), &batches);
+        }
+    }
+}

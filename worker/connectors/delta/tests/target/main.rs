@@ -1,0 +1,7 @@
+//! The Delta target through its public interface, on a local directory.
+
+mod cleanup;
+mod commits;
+mod fixture;
+mod foreign;
+mod statistics;
