@@ -70,6 +70,10 @@ counter!(
     /// A coordinator within its Raft group.
     NodeId(u64)
 );
+counter!(
+    /// A position in the Raft log.
+    LogIndex(u64)
+);
 random_id!(
     /// One run of a job. A resumed run keeps its id.
     RunId
@@ -85,10 +89,6 @@ random_id!(
 random_id!(
     /// One life of a worker's process.
     Incarnation
-);
-random_id!(
-    /// One request of a client, so that sending it again does not repeat its effect.
-    RequestId
 );
 
 /// A stable 63-bit fingerprint. Stored in targets, so the method never changes.

@@ -3,12 +3,18 @@
 mod cancel;
 mod error;
 pub mod ids;
+pub mod job;
 pub mod json;
+pub mod location;
 pub mod names;
+pub mod net;
+pub mod protocol;
 pub mod rows;
 pub mod schema;
 pub mod source;
+pub mod store;
 pub mod target;
+pub mod telemetry;
 #[cfg(any(test, feature = "testing"))]
 pub mod testing;
 

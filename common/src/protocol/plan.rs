@@ -1,0 +1,63 @@
+//! What is known about a table as it is planned, read and sealed.
+
+use serde::{Deserialize, Serialize};
+
+use crate::rows::{OnUnfit, UnfitColumn};
+use crate::schema::ColumnType;
+use crate::source::{Chunk, Moment, Scan};
+use crate::target::{Marker, StagedFile, TargetTable, Write};
+
+/// The source's half of a table's plan.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Survey {
+    pub scan: Scan,
+    pub chunks: Vec<Chunk>,
+}
+
+/// How one table is copied, as both ends have agreed.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct TablePlan {
+    pub scan: Scan,
+    /// Its columns match the scan's by position.
+    pub target: TargetTable,
+    pub write: Write,
+    pub previous: Option<Marker>,
+    /// The batch's marker, but for its row count.
+    pub marker: Marker,
+    pub on_unfit: OnUnfit,
+    /// The table holds rows of these types that this batch does not replace.
+    pub types_fixed: bool,
+    /// Why each of these columns is text.
+    pub widened: Vec<UnfitColumn>,
+}
+
+impl TablePlan {
+    pub fn widen(&mut self, unfit: UnfitColumn) {
+        let both = self.scan.columns.get_mut(unfit.column).zip(self.target.columns.get_mut(unfit.column));
+        if let Some((source, target)) = both {
+            (source.ty, target.ty) = (ColumnType::Text, ColumnType::Text);
+            self.widened.push(unfit);
+        }
+    }
+}
+
+/// Proof that a chunk is staged.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Receipt {
+    /// The last instant at which the source is known to have held exactly these rows.
+    pub moment: Moment,
+    pub rows_read: u64,
+    pub files: Vec<StagedFile>,
+    /// Values that were replaced, as `--on-unfit` asked.
+    pub replaced: Vec<UnfitColumn>,
+    /// It was staged under an earlier snapshot, and proved unchanged.
+    pub resumed: bool,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Published {
+    pub version: Option<u64>,
+    pub inserted: u64,
+    pub deleted: u64,
+    pub rows: u64,
+}

@@ -1,0 +1,215 @@
+//! What each task's result does to its run.
+
+use std::cmp::Reverse;
+use std::collections::BTreeMap;
+
+use chrono::{DateTime, Utc};
+use lakeferry_common::ids::{Epoch, TableId, WorkerId};
+use lakeferry_common::protocol::{
+    Application, Event, EventKind, Extraction, Outcome, Preparation, Purpose, Survey, Verdict,
+};
+use lakeferry_common::schema::TableName;
+use lakeferry_common::source::SnapshotToken;
+use lakeferry_common::{Error, ErrorKind, Result};
+
+use super::lease::{Assignment, Part};
+use super::retry::{Retry, may_pass};
+use super::run::{Round, Run};
+use super::table::{Phase, Table};
+
+impl Run {
+    pub(super) fn complete(&mut self, epoch: Epoch, outcome: Outcome, now: DateTime<Utc>) {
+        let Some(lease) = self.leases.remove(&epoch) else { return };
+        // Whatever the outcome does not settle is on offer again.
+        self.set_taken(&lease.assignment, false);
+        match (lease.assignment, outcome) {
+            (Assignment::Survey(_), Outcome::Surveyed { token, tables }) => {
+                self.surveyed(tables, now);
+                self.start_round(epoch, lease.worker, token);
+            }
+            (Assignment::Prepare(_), Outcome::Prepared { origin, tables }) => {
+                self.noted |= origin.is_some();
+                self.info.origin = origin.unwrap_or(self.info.origin);
+                tables.into_iter().for_each(|(id, result)| self.prepared(id, result, now));
+            }
+            (Assignment::Extract { parts, .. }, Outcome::Extracted(results)) => {
+                for (part, result) in parts.into_iter().zip(results) {
+                    self.extracted(part, result, lease.worker, now);
+                }
+            }
+            (Assignment::Apply(_), Outcome::Applied(results)) => {
+                results.into_iter().for_each(|(id, result)| self.applied(id, result, now));
+            }
+            (Assignment::Finish, Outcome::Finished) => self.cleaned_up = true,
+            (assignment, Outcome::Failed(error)) => self.task_failed(assignment, lease.worker, error, now),
+            (assignment, _) => {
+                let error = Error::failed("a worker handed in the result of another kind of task");
+                self.task_failed(assignment, lease.worker, error, now);
+            }
+        }
+    }
+
+    fn task_failed(&mut self, assignment: Assignment, worker: WorkerId, error: Error, now: DateTime<Utc>) {
+        match assignment {
+            Assignment::Survey(ids) if self.listed => ids.into_iter().for_each(|id| self.stumble(id, error.clone(), now)),
+            Assignment::Survey(_) | Assignment::Finish => {
+                self.error = self.retry.after(&error, self.spec.patience, now).err();
+            }
+            Assignment::Prepare(ids) => ids.into_iter().for_each(|id| self.prepared(id, Err(error.clone()), now)),
+            Assignment::Apply(ids) => ids.into_iter().for_each(|id| self.applied(id, Err(error.clone()), now)),
+            Assignment::Extract { parts, .. } => {
+                parts.into_iter().for_each(|part| self.extracted(part, Err(error.clone()), worker, now));
+            }
+        }
+    }
+
+    fn surveyed(&mut self, mut surveys: Vec<(TableName, Result<Survey>)>, now: DateTime<Utc>) {
+        self.retry = Retry::default();
+        if !std::mem::replace(&mut self.listed, true) {
+            if self.info.purpose == Purpose::Drop {
+                let targets = surveys.iter().map(|(name, _)| self.spec.options_for(name).target_name(name));
+                return self.abandoned.extend(targets);
+            }
+            // A size that is not known may be large, and large tables must start first.
+            let size = |survey: &Result<Survey>| survey.as_ref().ok().and_then(|survey| survey.scan.table.bytes);
+            surveys.sort_by_key(|(_, survey)| Reverse(size(survey).unwrap_or(u64::MAX)));
+            self.list(surveys.iter().map(|(name, _)| name));
+        }
+        let ids: BTreeMap<_, _> = self.tables().map(|(id, table)| (table.name.clone(), id)).collect();
+        for (name, survey) in surveys {
+            let Some(&id) = ids.get(&name) else { continue };
+            match survey {
+                Ok(survey) => {
+                    let table = &mut self.tables[id.0 as usize];
+                    (table.bytes_estimate, table.rows_estimate) = (survey.scan.table.bytes, survey.scan.table.rows);
+                    table.phase = Phase::Surveyed(Box::new(survey));
+                }
+                Err(error) => self.stumble(id, error, now),
+            }
+        }
+    }
+
+    /// Makes these the run's tables, keeping what earlier attempts did for them.
+    fn list<'a>(&mut self, names: impl Iterator<Item = &'a TableName>) {
+        let mut earlier: BTreeMap<_, _> = self.tables.drain(..).map(|table| (table.name.clone(), table)).collect();
+        self.tables = names.map(|name| earlier.remove(name).unwrap_or_else(|| Table::new(name.clone()))).collect();
+        self.abandoned.extend(earlier.values().filter_map(Table::discardable).cloned());
+    }
+
+    fn start_round(&mut self, id: Epoch, worker: WorkerId, token: Option<SnapshotToken>) {
+        self.round = Some(Round { id, holders: [(worker, token)].into(), seats: [(worker, 1)].into() });
+    }
+
+    fn prepared(&mut self, id: TableId, result: Result<Preparation>, now: DateTime<Utc>) {
+        let Some(table) = self.tables.get_mut(id.0 as usize) else { return };
+        let Phase::Surveyed(survey) = &mut table.phase else { return };
+        let Preparation { location, renamed_columns, verdict } = match result {
+            Ok(preparation) => preparation,
+            Err(error) => return self.stumble(id, error, now),
+        };
+        (table.location, table.renamed_columns) = (Some(location), renamed_columns);
+        match verdict {
+            Verdict::Copy { plan, keeps_chunks } => {
+                if !keeps_chunks || table.unproved.is_empty() {
+                    table.chunks = std::mem::take(&mut survey.chunks);
+                    table.forget_staged();
+                }
+                self.abandoned.extend(table.discardable().cloned());
+                self.abandoned.remove(&plan.target.name);
+                table.plan = Some(plan);
+                table.start_extracting();
+            }
+            Verdict::Appended(published) => {
+                let message = "its rows were appended before the run was cut short, and are not appended again";
+                table.note(Event::new(EventKind::AlreadyAppended, message));
+                table.receipts = std::mem::take(&mut table.unproved);
+                table.receipts.values_mut().for_each(|receipt| receipt.resumed = true);
+                table.count = Some(published.inserted);
+                table.phase = Phase::Published(published);
+            }
+            Verdict::Described(design) => {
+                table.chunks = std::mem::take(&mut survey.chunks);
+                table.phase = Phase::Described(Box::new(design));
+            }
+            Verdict::Refused(error) => table.fail(error),
+        }
+    }
+
+    fn extracted(&mut self, part: Part, result: Result<Extraction>, worker: WorkerId, now: DateTime<Utc>) {
+        let Some(table) = self.tables.get_mut(part.table.0 as usize) else { return };
+        if table.phase != Phase::Extracting {
+            return;
+        }
+        match result {
+            Ok(Extraction::Read { receipt, count }) => {
+                if let Some((chunk, receipt)) = part.chunk.zip(receipt) {
+                    table.open_chunks.remove(&chunk);
+                    table.unproved.remove(&chunk);
+                    table.receipts.insert(chunk, receipt);
+                }
+                if count.is_some() {
+                    (table.count, table.open_count) = (count, false);
+                }
+                (table.retry, self.retry) = Default::default();
+                table.seal_if_complete();
+            }
+            Ok(Extraction::Widen(columns)) => {
+                self.revoke(|lease| lease.reads(part.table));
+                self.tables[part.table.0 as usize].widen(columns);
+            }
+            Err(error) if error.kind == ErrorKind::SnapshotLost => self.snapshot_lost(worker, &error, now),
+            Err(error) if error.kind == ErrorKind::Changed => self.replan(part.table, error),
+            Err(error) => self.stumble(part.table, error, now),
+        }
+    }
+
+    /// If the worker had a hold, that is gone. If it had none, it found every token dead.
+    fn snapshot_lost(&mut self, worker: WorkerId, error: &Error, now: DateTime<Utc>) {
+        let Some(round) = self.round.as_mut().filter(|round| round.seats.contains_key(&worker)) else { return };
+        if !round.holders.contains_key(&worker) {
+            round.holders.clear();
+        }
+        if self.let_go(worker) {
+            for id in self.tables().filter(|(_, table)| table.phase == Phase::Waiting).map(|(id, _)| id).collect::<Vec<_>>() {
+                self.stumble(id, error.clone(), now);
+            }
+        }
+    }
+
+    fn applied(&mut self, id: TableId, result: Result<Application>, now: DateTime<Utc>) {
+        let Some(table) = self.table_mut(id).filter(|table| table.phase == Phase::Sealed) else { return };
+        table.unsettled_commits -= u32::from(!result.as_ref().is_err_and(may_pass));
+        match result {
+            Ok(Application::Published(published)) => table.phase = Phase::Published(published),
+            Ok(Application::Void(why)) => {
+                table.forget_staged();
+                self.replan(id, Error::new(ErrorKind::Changed, why));
+            }
+            Err(error) => self.stumble(id, error, now),
+        }
+    }
+
+    fn replan(&mut self, id: TableId, why: Error) {
+        self.revoke(|lease| lease.reads(id));
+        let retries = self.spec.patience.retries;
+        let Some(table) = self.table_mut(id) else { return };
+        if table.replans >= retries {
+            return table.fail(Error::new(why.kind, format!("{why} (gave up after planning it {retries} more times)")));
+        }
+        table.replans += 1;
+        table.note(Event::new(EventKind::Replanned, format!("{why}; planning it again")));
+        table.wait();
+    }
+
+    /// Backs off, or fails the table. Its chunks in flight run to their end, so that none of them
+    /// leaves a file behind after the cleanup.
+    fn stumble(&mut self, id: TableId, error: Error, now: DateTime<Utc>) {
+        let patience = self.spec.patience;
+        let Some(table) = self.table_mut(id) else { return };
+        let kind = if error.kind == ErrorKind::Busy { EventKind::Locked } else { EventKind::Retried };
+        match table.retry.after(&error, patience, now) {
+            Ok(()) => table.note(Event::new(kind, format!("{error}; trying again"))),
+            Err(error) => table.fail(error),
+        }
+    }
+}

@@ -1,0 +1,217 @@
+//! One run of a job: its tables, its current snapshot, and how it ends or is resumed.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
+
+use chrono::{DateTime, Utc};
+use lakeferry_common::Error;
+use lakeferry_common::ids::{Epoch, RunId, TableId, WorkerId};
+use lakeferry_common::job::JobSpec;
+use lakeferry_common::protocol::{Cleanup, JobSummary, Purpose, RunInfo, Status, Submission};
+use lakeferry_common::schema::TableName;
+use lakeferry_common::source::SnapshotToken;
+use serde::{Deserialize, Serialize};
+
+use super::lease::{Assignment, Lease};
+use super::retry::{Retry, may_pass};
+use super::table::{Phase, Table};
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Run {
+    pub spec: Arc<JobSpec>,
+    pub info: RunInfo,
+    pub attempt: RunId,
+    pub attempt_started: DateTime<Utc>,
+    pub changed_at: DateTime<Utc>,
+    pub detached: bool,
+    pub acknowledged: bool,
+    /// This attempt has matched the job's patterns against the source.
+    pub listed: bool,
+    /// The largest first. A `TableId` is an index here.
+    pub tables: Vec<Table>,
+    pub round: Option<Round>,
+    pub leases: BTreeMap<Epoch, Lease>,
+    /// Target tables that an earlier attempt staged for, and this one does not copy.
+    pub abandoned: BTreeSet<TableName>,
+    /// The target holds a note of this run.
+    pub noted: bool,
+    pub cleaned_up: bool,
+    pub retry: Retry,
+    pub error: Option<Error>,
+    pub end: Option<End>,
+}
+
+/// The time that tables are read under one snapshot. Those it cannot serve wait for the next.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Round {
+    pub id: Epoch,
+    /// The snapshot lives while any of these does. One without a token cannot be joined.
+    pub holders: BTreeMap<WorkerId, Option<SnapshotToken>>,
+    /// The most reads that each worker has had at once. It keeps a connection for each, and one more.
+    pub seats: BTreeMap<WorkerId, u32>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub struct End {
+    pub at: DateTime<Utc>,
+    pub status: Status,
+    /// What is staged was kept for the job's next submission.
+    pub resumable: bool,
+}
+
+impl Run {
+    pub(super) fn new(submission: Submission, now: DateTime<Utc>) -> Self {
+        let Submission { attempt, spec, purpose, detached, trace } = submission;
+        Self {
+            spec,
+            info: RunInfo { id: attempt, origin: attempt, purpose, started: now, trace },
+            attempt,
+            attempt_started: now,
+            changed_at: now,
+            detached,
+            acknowledged: detached,
+            listed: false,
+            tables: Vec::new(),
+            round: None,
+            leases: BTreeMap::new(),
+            abandoned: BTreeSet::new(),
+            noted: false,
+            cleaned_up: false,
+            retry: Retry::default(),
+            error: None,
+            end: None,
+        }
+    }
+
+    /// Replaces this ended run with the next, which resumes it if it was cut short.
+    pub(super) fn follow_with(&mut self, submission: Submission, now: DateTime<Utc>) {
+        let mut last = std::mem::replace(self, Self::new(submission, now));
+        let resumable = last.end.is_some_and(|end| end.resumable);
+        if self.info.purpose == Purpose::Drop {
+            // Known tables spare it a visit to the source, which may be gone.
+            self.listed = !last.tables.is_empty() || !last.abandoned.is_empty();
+            let targets = last.tables.iter().map(|table| last.spec.options_for(&table.name).target_name(&table.name));
+            self.abandoned = targets.chain(last.abandoned).collect();
+        } else if last.info.purpose == Purpose::Sync && resumable {
+            self.info = RunInfo { trace: self.info.trace.take(), ..last.info };
+            last.tables.iter_mut().for_each(Table::resume);
+            (self.tables, self.abandoned, self.noted) = (last.tables, last.abandoned, last.noted);
+        } else if last.info.purpose == Purpose::Sync && !last.acknowledged {
+            // Its client died before it saw the end, so to the user this is the same run again.
+            self.info.origin = last.info.origin;
+        }
+    }
+
+    pub fn status(&self) -> Status {
+        self.end.map_or(Status::Running, |end| end.status)
+    }
+
+    pub fn table(&self, id: TableId) -> Option<&Table> {
+        self.tables.get(id.0 as usize)
+    }
+
+    pub(super) fn table_mut(&mut self, id: TableId) -> Option<&mut Table> {
+        self.tables.get_mut(id.0 as usize)
+    }
+
+    pub fn tables(&self) -> impl Iterator<Item = (TableId, &Table)> {
+        (0..).map(TableId).zip(&self.tables)
+    }
+
+    pub fn summary(&self, now: DateTime<Utc>) -> JobSummary {
+        let rows = |table: &Table| if let Phase::Published(published) = &table.phase { published.inserted } else { 0 };
+        JobSummary {
+            job: self.spec.name.clone(),
+            status: self.status(),
+            started: self.attempt_started,
+            seconds: (self.end.map_or(now, |end| end.at) - self.attempt_started).num_milliseconds() as f64 / 1e3,
+            tables: self.tables.len(),
+            tables_failed: self.tables.iter().filter_map(Table::error).count(),
+            rows: self.tables.iter().map(rows).sum(),
+        }
+    }
+
+    /// What is left to do at the target, once nothing else is.
+    pub fn cleanup(&self) -> Option<Cleanup> {
+        let tables_ended = self.listed && self.tables.iter().all(Table::has_ended);
+        (tables_ended && self.error.is_none() && !self.cleaned_up).then(|| {
+            let lost = |table: &&Table| table.error().is_some_and(|error| !may_pass(error));
+            let failed = self.tables.iter().filter(lost).filter_map(Table::discardable);
+            Cleanup {
+                discard: failed.chain(&self.abandoned).cloned().collect(),
+                close: self.info.purpose == Purpose::Drop || (self.noted && !self.may_get_further()),
+            }
+        })
+    }
+
+    fn may_get_further(&self) -> bool {
+        self.tables.iter().filter_map(Table::error).any(may_pass)
+    }
+
+    /// Ends the round, and the run, when nothing more needs them.
+    pub(super) fn settle(&mut self, now: DateTime<Utc>) {
+        let reading = self.leases.values().any(|lease| matches!(lease.assignment, Assignment::Extract { .. }));
+        if !reading && !self.tables.iter().any(Table::needs_snapshot) {
+            self.round = None;
+        }
+        if self.end.is_some() || !self.leases.is_empty() {
+            return;
+        }
+        if self.error.is_some() {
+            // A resumed run that cannot start, say for a wrong password, loses nothing.
+            self.end(Status::Failed, !self.tables.is_empty(), now);
+        } else if self.cleaned_up || self.cleanup().is_some_and(|cleanup| cleanup == Cleanup::default()) {
+            let failed = self.tables.iter().any(|table| table.error().is_some());
+            self.end(if failed { Status::Failed } else { Status::Ok }, self.may_get_further(), now);
+        }
+    }
+
+    pub(super) fn interrupt(&mut self, attempt: RunId, now: DateTime<Utc>) {
+        if attempt == self.attempt {
+            self.revoke(|_| true);
+            self.end(Status::Interrupted, !self.tables.is_empty(), now);
+        }
+    }
+
+    fn end(&mut self, status: Status, resumable: bool, at: DateTime<Utc>) {
+        if !resumable {
+            self.tables.iter_mut().for_each(Table::shrink);
+        }
+        self.round = None;
+        self.end = Some(End { at, status, resumable });
+    }
+
+    pub(super) fn own(&mut self, owners: &[(TableId, WorkerId)]) {
+        for (table, owner) in owners {
+            if let Some(table) = self.table_mut(*table) {
+                table.owner = Some(*owner);
+            }
+        }
+    }
+
+    pub(super) fn hold(&mut self, worker: WorkerId, token: SnapshotToken) {
+        if let Some(round) = self.round.as_mut().filter(|round| round.seats.contains_key(&worker)) {
+            round.holders.insert(worker, Some(token));
+        }
+    }
+
+    pub(super) fn forget(&mut self, worker: WorkerId) {
+        self.revoke(|lease| lease.workers().any(|involved| involved == worker));
+        self.let_go(worker);
+    }
+
+    /// The worker no longer holds the snapshot. Returns whether that ended the round.
+    pub(super) fn let_go(&mut self, worker: WorkerId) -> bool {
+        self.revoke(|lease| lease.worker == worker && matches!(lease.assignment, Assignment::Extract { .. }));
+        let Some(round) = &mut self.round else { return false };
+        round.seats.remove(&worker);
+        round.holders.remove(&worker);
+        if !round.holders.is_empty() {
+            return false;
+        }
+        self.round = None;
+        self.revoke(|lease| matches!(lease.assignment, Assignment::Extract { .. } | Assignment::Prepare(_)));
+        self.tables.iter_mut().filter(|table| table.needs_snapshot()).for_each(Table::wait);
+        true
+    }
+}

@@ -1,0 +1,254 @@
+//! Decides who does what next. Only the leader runs it; its decisions count once Raft has them.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use chrono::{DateTime, Utc};
+use lakeferry_common::ids::{JobName, TableId, WorkerId};
+use lakeferry_common::protocol::WorkerInfo;
+
+use crate::machine::{Assignment, Command, Lease, Part, Phase, Round, Run, State, Table};
+
+/// Small tables share a task, up to these limits.
+const BUNDLE_TABLES: usize = 16;
+const BUNDLE_BYTES: u64 = 16 << 20;
+const TARGET_BUNDLE_TABLES: usize = 32;
+/// Tasks that prepare or apply mostly wait for storage, so they take no slot.
+const TARGET_TASKS: u32 = 2;
+/// What owning a table costs whatever its size, in bytes of table.
+const OWNING_COST: u64 = 1 << 20;
+
+/// `responsive` are the workers that were heard from just now. Others keep their leases, but get no more.
+pub fn decide(state: &State, responsive: &BTreeSet<WorkerId>, now: DateTime<Utc>) -> Vec<Command> {
+    let mut scheduler = Scheduler { state, loads: BTreeMap::new(), commands: Vec::new(), now };
+    for worker in state.cluster.workers.values().filter(|worker| responsive.contains(&worker.id)) {
+        scheduler.loads.insert(worker.id, Load { worker, reads: 0, stages: 0, target_tasks: 0 });
+    }
+    let mut runs: Vec<_> = state.running().collect();
+    runs.iter().flat_map(|(_, run)| run.leases.values()).for_each(|lease| scheduler.count(lease));
+    // The job with the least going on chooses first.
+    runs.sort_by_key(|(_, run)| run.leases.len());
+    for (job, run) in runs {
+        scheduler.survey(job, run);
+        scheduler.at_target(job, run);
+        scheduler.extract(job, run);
+        scheduler.finish(job, run);
+    }
+    scheduler.commands
+}
+
+pub fn serves(worker: &WorkerInfo, region: Option<&String>) -> bool {
+    region.is_none() || worker.region.as_ref() == region
+}
+
+struct Scheduler<'a> {
+    state: &'a State,
+    loads: BTreeMap<WorkerId, Load<'a>>,
+    commands: Vec<Command>,
+    now: DateTime<Utc>,
+}
+
+struct Load<'a> {
+    worker: &'a WorkerInfo,
+    reads: u32,
+    stages: u32,
+    target_tasks: u32,
+}
+
+impl Load<'_> {
+    /// In thousandths of its slots.
+    fn share(&self) -> u32 {
+        (self.reads + self.stages) * 1000 / self.worker.slots.max(1)
+    }
+}
+
+impl<'a> Scheduler<'a> {
+    fn count(&mut self, lease: &Lease) {
+        let mut add = |worker, change: fn(&mut Load<'_>)| self.loads.get_mut(&worker).map(change);
+        match lease.assignment {
+            Assignment::Extract { stager, .. } => {
+                add(lease.worker, |load| load.reads += 1);
+                add(stager, |load| load.stages += 1);
+            }
+            Assignment::Prepare(_) | Assignment::Apply(_) => drop(add(lease.worker, |load| load.target_tasks += 1)),
+            Assignment::Survey(_) | Assignment::Finish => {}
+        }
+    }
+
+    fn grant(&mut self, job: &JobName, worker: WorkerId, assignment: Assignment) {
+        let lease = Lease { worker, assignment };
+        self.count(&lease);
+        self.commands.push(Command::Grant { job: job.clone(), lease });
+    }
+
+    fn in_region(&self, region: &Option<String>) -> impl Iterator<Item = &Load<'a>> {
+        self.loads.values().filter(move |load| serves(load.worker, region.as_ref()))
+    }
+
+    fn least_loaded(&self, region: &Option<String>) -> Option<WorkerId> {
+        self.in_region(region).min_by_key(|load| load.share()).map(|load| load.worker.id)
+    }
+
+    fn survey(&mut self, job: &JobName, run: &Run) {
+        if !run.may_survey() || !run.retry.is_due(self.now) {
+            return;
+        }
+        let due = |table: &Table| run.listed && table.phase == Phase::Waiting && table.retry.is_due(self.now);
+        let tables: Vec<_> = run.tables().filter(|(_, table)| due(table)).map(|(id, _)| id).collect();
+        if let Some(worker) = self.least_loaded(&run.spec.source_region).filter(|_| !run.listed || !tables.is_empty()) {
+            self.grant(job, worker, Assignment::Survey(tables));
+        }
+    }
+
+    fn finish(&mut self, job: &JobName, run: &Run) {
+        let due = run.leases.is_empty() && run.retry.is_due(self.now) && run.cleanup().is_some();
+        if let Some(worker) = self.least_loaded(&run.spec.target_region).filter(|_| due) {
+            self.grant(job, worker, Assignment::Finish);
+        }
+    }
+
+    /// Each table is prepared and applied by its owner.
+    fn at_target(&mut self, job: &JobName, run: &Run) {
+        let new_owners = self.choose_owners(run);
+        let (mut to_prepare, mut to_apply) = (BTreeMap::<_, Vec<_>>::new(), BTreeMap::<_, Vec<_>>::new());
+        for (id, table) in run.tables().filter(|(_, table)| table.retry.is_due(self.now)) {
+            let Some(owner) = new_owners.get(&id).copied().or(table.owner) else { continue };
+            if table.awaits_preparing() {
+                to_prepare.entry(owner).or_default().push(id);
+            } else if table.awaits_applying() {
+                to_apply.entry(owner).or_default().push(id);
+            }
+        }
+        if !new_owners.is_empty() {
+            self.commands.push(Command::Own { job: job.clone(), owners: new_owners.into_iter().collect() });
+        }
+        let kinds = [(to_apply, Assignment::Apply as fn(_) -> _), (to_prepare, Assignment::Prepare)];
+        for (by_owner, assignment) in kinds {
+            for (owner, tables) in by_owner {
+                let free = self.loads.get(&owner).map_or(0, |load| TARGET_TASKS.saturating_sub(load.target_tasks));
+                for bundle in tables.chunks(TARGET_BUNDLE_TABLES).take(free as usize) {
+                    self.grant(job, owner, assignment(bundle.to_vec()));
+                }
+            }
+        }
+    }
+
+    /// Tables come largest first, and each goes to the worker that owns the least.
+    fn choose_owners(&self, run: &Run) -> BTreeMap<TableId, WorkerId> {
+        let region = &run.spec.target_region;
+        let has_owner = |table: &Table| {
+            let owner = table.owner.and_then(|owner| self.state.cluster.workers.get(&owner));
+            owner.is_some_and(|owner| serves(owner, region.as_ref()))
+        };
+        let orphans = run.tables().filter(|(_, table)| run.listed && !table.has_ended() && !has_owner(table));
+        let mut orphans = orphans.peekable();
+        if orphans.peek().is_none() {
+            return BTreeMap::new();
+        }
+        let cost = |table: &Table| table.bytes_estimate.unwrap_or(0) + OWNING_COST;
+        let mut owned: BTreeMap<_, u64> = self.in_region(region).map(|load| (load.worker.id, 0)).collect();
+        for table in self.state.running().flat_map(|(_, run)| &run.tables).filter(|table| !table.has_ended()) {
+            if let Some(bytes) = table.owner.and_then(|owner| owned.get_mut(&owner)) {
+                *bytes += cost(table);
+            }
+        }
+        let choose = |(id, table)| {
+            let (worker, bytes) = owned.iter_mut().min_by_key(|(_, bytes)| **bytes)?;
+            *bytes += cost(table);
+            Some((id, *worker))
+        };
+        orphans.filter_map(choose).collect()
+    }
+
+    fn extract(&mut self, job: &JobName, run: &Run) {
+        let Some(round) = &run.round else { return };
+        if self.least_loaded(&run.spec.target_region).is_none() {
+            return;
+        }
+        let mut seating = Seating::new(run, round);
+        let mut parts = open_parts(run, self.now).peekable();
+        let mut tasks = Vec::new();
+        while parts.peek().is_some() {
+            let free = |load: &&mut Load<'_>| {
+                serves(load.worker, run.spec.source_region.as_ref())
+                    && load.reads < load.worker.slots
+                    && seating.has_room_for(load.worker.id)
+            };
+            let Some(reader) = self.loads.values_mut().filter(free).min_by_key(|load| load.reads) else { break };
+            reader.reads += 1;
+            seating.seat(reader.worker.id);
+            tasks.push((reader.worker.id, bundle(&mut parts)));
+        }
+        // Stagers are chosen once all readers are, since a worker that reads nothing has time to encode.
+        for (reader, parts) in tasks {
+            let stager = self.choose_stager(reader, &run.spec.target_region).unwrap_or(reader);
+            self.loads.entry(reader).and_modify(|load| load.reads -= 1);
+            self.grant(job, reader, Assignment::Extract { round: round.id, stager, parts });
+        }
+    }
+
+    /// Rows leave their reader only to reach the target's region, or a worker with less to do.
+    fn choose_stager(&self, reader: WorkerId, region: &Option<String>) -> Option<WorkerId> {
+        let stays = self.in_region(region).any(|load| load.worker.id == reader);
+        let candidates = self.in_region(region).filter(|load| !stays || load.worker.id == reader || load.reads == 0);
+        candidates.min_by_key(|load| (load.share(), load.worker.id != reader)).map(|load| load.worker.id)
+    }
+}
+
+/// Keeps a run within its source's connections, over all workers.
+struct Seating<'a> {
+    run: &'a Run,
+    joinable: bool,
+    seats: BTreeMap<WorkerId, u32>,
+    taken: BTreeMap<WorkerId, u32>,
+}
+
+impl<'a> Seating<'a> {
+    fn new(run: &'a Run, round: &Round) -> Self {
+        let joinable = round.holders.values().any(Option::is_some);
+        let mut seating = Self { run, joinable, seats: round.seats.clone(), taken: BTreeMap::new() };
+        run.leases.values().filter(|lease| !lease.parts().is_empty()).for_each(|lease| seating.seat(lease.worker));
+        seating
+    }
+
+    fn has_room_for(&self, worker: WorkerId) -> bool {
+        let spec = &self.run.spec;
+        let connections: u32 = self.seats.values().map(|seats| seats + 1).sum();
+        let has_connection = match self.seats.get(&worker) {
+            Some(seats) => self.taken.get(&worker).unwrap_or(&0) < seats || connections < spec.max_connections,
+            None => self.joinable && connections + 2 <= spec.max_connections,
+        };
+        has_connection && spec.parallel.is_none_or(|most| self.taken.values().sum::<u32>() < most)
+    }
+
+    fn seat(&mut self, worker: WorkerId) {
+        let taken = self.taken.entry(worker).or_default();
+        *taken += 1;
+        let seats = self.seats.entry(worker).or_default();
+        *seats = (*seats).max(*taken);
+    }
+}
+
+/// Each part on offer, with its size if it is a whole table that may share a task.
+fn open_parts(run: &Run, now: DateTime<Utc>) -> impl Iterator<Item = (Part, Option<u64>)> {
+    let open = run.tables().filter(move |(_, table)| table.phase == Phase::Extracting && table.retry.is_due(now));
+    open.flat_map(|(id, table)| {
+        let whole = table.chunks.len() == 1 && !table.open_chunks.is_empty();
+        let size = table.bytes_estimate.filter(|_| whole);
+        let count = whole && table.open_count;
+        let chunks = table.open_chunks.iter().map(move |chunk| (Part { table: id, chunk: Some(*chunk), count }, size));
+        // A large table's count comes last, to fill a slot while its last chunks finish.
+        chunks.chain((!whole && table.open_count).then_some((Part { table: id, chunk: None, count: true }, None)))
+    })
+}
+
+fn bundle(parts: &mut std::iter::Peekable<impl Iterator<Item = (Part, Option<u64>)>>) -> Vec<Part> {
+    let (mut bundle, mut bytes) = (Vec::new(), 0_u64);
+    let weight = |size: Option<u64>| size.unwrap_or(u64::MAX);
+    while let Some((part, size)) = parts.next_if(|(_, size)| {
+        bundle.is_empty() || (bundle.len() < BUNDLE_TABLES && bytes.saturating_add(weight(*size)) <= BUNDLE_BYTES)
+    }) {
+        bytes = bytes.saturating_add(weight(size));
+        bundle.push(part);
+    }
+    bundle
+}
