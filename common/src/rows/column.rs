@@ -199,9 +199,9 @@ impl ColumnBuffer {
             Values::Float(values) => values.len(),
             Values::Double(values) => values.len(),
             Values::Decimal(values, _) => values.len(),
-            Values::Text(Varying { offsets, .. }) | Values::Binary(Varying { offsets, .. }) | Values::List(offsets, _) => {
-                offsets.len() - 1
-            }
+            Values::Text(Varying { offsets, .. })
+            | Values::Binary(Varying { offsets, .. })
+            | Values::List(offsets, _) => offsets.len() - 1,
         }
     }
 
@@ -278,6 +278,10 @@ fn take_offsets(offsets: &mut Vec<i32>) -> OffsetBuffer<i32> {
     OffsetBuffer::new(taken.into())
 }
 
-fn primitive<T: ArrowPrimitiveType>(values: &mut Vec<T::Native>, nulls: Option<NullBuffer>, ty: &ColumnType) -> ArrayRef {
+fn primitive<T: ArrowPrimitiveType>(
+    values: &mut Vec<T::Native>,
+    nulls: Option<NullBuffer>,
+    ty: &ColumnType,
+) -> ArrayRef {
     Arc::new(PrimitiveArray::<T>::new(take(values).into(), nulls).with_data_type(ty.to_arrow()))
 }

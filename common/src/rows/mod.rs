@@ -3,10 +3,12 @@
 
 mod column;
 mod number;
+#[cfg(test)]
+mod tests;
 mod time;
 mod value;
 
-use arrow::array::{ArrayRef, RecordBatch};
+use arrow::array::{ArrayRef, RecordBatch, RecordBatchOptions};
 use arrow::datatypes::SchemaRef;
 use arrow::error::ArrowError;
 use arrow::util::display::array_value_to_string;
@@ -181,13 +183,17 @@ impl<'a> Rows<'a> {
             }
             self.tally.unfit.push(UnfitColumn { column: unnamed.column, count: 0, first });
         }
+        // A table can have rows but no columns.
+        let options = RecordBatchOptions::new().with_row_count(Some(self.batch_rows));
         self.tally.rows += self.batch_rows as u64;
         (self.batch_rows, self.batch_bytes) = (0, 0);
         // Reading on finds every column that needs widening, so the table restarts once, not once for each.
         if self.rules.on_unfit == OnUnfit::Widen && !self.tally.unfit.is_empty() {
             return Ok(());
         }
-        (self.emit)(RecordBatch::try_new(self.schema.clone(), arrays).or_failed("building a batch")?)
+        (self.emit)(
+            RecordBatch::try_new_with_options(self.schema.clone(), arrays, &options).or_failed("building a batch")?,
+        )
     }
 
     fn describe(&self, unfit: &Unnamed, arrays: &[ArrayRef]) -> String {

@@ -1,0 +1,57 @@
+//! The SQL that picks a scan's rows, or a part of them.
+
+use lakeferry_common::Result;
+use lakeferry_common::source::Scan;
+use lakeferry_sql::{Dialect, Predicate};
+use serde::{Deserialize, Serialize};
+
+use crate::table::{Detail, Relation, RelationKind, qualified, quoted};
+
+/// What one query reads. A chunk is a list of these, and the default is the whole table.
+#[derive(Default, Serialize, Deserialize)]
+pub struct Part {
+    /// A partition to read instead of the table.
+    pub leaf: Option<Relation>,
+    pub range: Option<Range>,
+}
+
+/// From `start` up to but not including `end`, in a key column or in `ctid`. `None` is open.
+#[derive(Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Range {
+    pub column: String,
+    pub start: Option<String>,
+    pub end: Option<String>,
+}
+
+impl Part {
+    pub fn relation<'a>(&'a self, detail: &'a Detail) -> &'a Relation {
+        self.leaf.as_ref().unwrap_or(&detail.relation)
+    }
+
+    pub fn select(&self, outputs: &str, scan: &Scan, detail: &Detail) -> Result<String> {
+        let mut conditions = Vec::new();
+        if let Some(Range { column, start, end }) = &self.range {
+            for (operator, bound) in [(">=", start), ("<", end)] {
+                let bound = bound.as_ref().map(|bound| Dialect::Postgres.literal(bound));
+                conditions.extend(bound.map(|bound| format!("{} {operator} {bound}", quoted(column))));
+            }
+        }
+        if let Some(filter) = &scan.filter {
+            conditions.push(format!("({})", Predicate::parse(filter)?.render(Dialect::Postgres, &scan.table.columns)?));
+        }
+        let mut sql = format!("SELECT {outputs} FROM {}", from(self.relation(detail)));
+        if !conditions.is_empty() {
+            sql += &format!(" WHERE {}", conditions.join(" AND "));
+        }
+        if let Some(limit) = scan.limit {
+            sql += &format!(" LIMIT {}", limit.min(i64::MAX as u64));
+        }
+        Ok(sql)
+    }
+}
+
+/// Children by inheritance are tables of their own, so their rows are left out.
+pub fn from(relation: &Relation) -> String {
+    let only = if relation.kind == RelationKind::Partitioned { "" } else { "ONLY " };
+    format!("{only}{}", qualified(&relation.name))
+}
