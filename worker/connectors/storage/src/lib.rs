@@ -7,6 +7,7 @@ mod folder;
 mod footer;
 mod location;
 mod parquet_file;
+mod repeats;
 mod upload;
 mod writer;
 

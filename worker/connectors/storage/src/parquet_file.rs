@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use arrow::array::RecordBatch;
+use arrow::array::{AsArray, RecordBatch};
 use lakeferry_common::{Context, Error, Result};
 use parquet::arrow::ArrowSchemaConverter;
 use parquet::arrow::arrow_writer::{ArrowColumnChunk, ArrowColumnWriter, ArrowRowGroupWriterFactory, compute_leaves};
@@ -11,8 +11,8 @@ use parquet::file::metadata::ParquetMetaData;
 use parquet::file::statistics::Statistics;
 use parquet::file::writer::SerializedFileWriter;
 
-use crate::encoding;
 use crate::upload::Upload;
+use crate::{encoding, repeats};
 
 const MAX_ROW_GROUP_ROWS: usize = 1 << 20;
 const MAX_ROW_GROUP_BYTES: usize = 128 << 20;
@@ -23,6 +23,8 @@ pub struct ParquetFile {
     factory: ArrowRowGroupWriterFactory,
     /// The open row group's columns, or none.
     columns: Vec<ArrowColumnWriter>,
+    /// For each column: whether every batch so far had only a few distinct values.
+    repetitive: Vec<bool>,
     row_group_rows: usize,
     row_group_memory: usize,
 }
@@ -32,11 +34,13 @@ impl ParquetFile {
     pub fn new(upload: Upload, sample: &RecordBatch, row_group_memory: usize) -> Result<Self> {
         let schema = ArrowSchemaConverter::new().convert(sample.schema_ref()).or_failed(ENCODING)?;
         let properties = Arc::new(encoding::properties(&schema, sample));
+        let repetitive = schema.columns().iter().map(|leaf| properties.dictionary_enabled(leaf.path())).collect();
         let file = SerializedFileWriter::new(upload, schema.root_schema_ptr(), properties).or_failed(ENCODING)?;
         Ok(Self {
             factory: ArrowRowGroupWriterFactory::try_new(&file, sample.schema()).or_failed(ENCODING)?,
             file,
             columns: Vec::new(),
+            repetitive,
             row_group_rows: 0,
             row_group_memory: row_group_memory.min(MAX_ROW_GROUP_BYTES),
         })
@@ -63,8 +67,12 @@ impl ParquetFile {
             self.columns = self.factory.create_column_writers(self.file.flushed_row_groups().len())?;
         }
         let mut writers = self.columns.iter_mut();
-        for (field, values) in batch.schema_ref().fields().iter().zip(batch.columns()) {
-            for (leaf, writer) in compute_leaves(field, values)?.iter().zip(&mut writers) {
+        let columns = batch.schema_ref().fields().iter().zip(batch.columns());
+        for ((field, values), repetitive) in columns.zip(&mut self.repetitive) {
+            let dictionary = values.as_string_opt().filter(|_| *repetitive).and_then(repeats::as_dictionary);
+            *repetitive = dictionary.is_some();
+            for (leaf, writer) in compute_leaves(field, dictionary.as_ref().unwrap_or(values))?.iter().zip(&mut writers)
+            {
                 writer.write(leaf)?;
             }
         }
