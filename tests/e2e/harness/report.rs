@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::path::PathBuf;
 
-use serde::Deserialize;
+use serde::{Deserialize, Deserializer};
 use serde_json::Value;
 
 use super::delta::Delta;
@@ -30,6 +30,8 @@ pub struct Report {
 #[derive(Clone, Debug, PartialEq, Deserialize)]
 pub struct TableReport {
     pub source: String,
+    /// Empty if the table failed before it had one.
+    #[serde(deserialize_with = "text_or_null")]
     pub target: String,
     pub status: String,
     pub rows_source: Option<u64>,
@@ -42,6 +44,10 @@ pub struct TableReport {
     pub renamed_columns: BTreeMap<String, String>,
     pub events: Vec<Value>,
     pub error: Option<String>,
+}
+
+fn text_or_null<'de, D: Deserializer<'de>>(json: D) -> Result<String, D::Error> {
+    Option::deserialize(json).map(Option::unwrap_or_default)
 }
 
 impl Outcome {
