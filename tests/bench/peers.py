@@ -1,0 +1,68 @@
+"""Usage: peers.py duckdb|dlt|check URL LAKE
+
+Copies a database's tables to LAKE/public with another tool, or checks such a copy. Runs in the Python
+that has those tools. Each function imports its own, so that no tool is timed loading another.
+"""
+
+import os
+import sys
+from importlib.util import find_spec
+from pathlib import Path
+from typing import Any
+
+
+def attach(url: str, *extensions: str) -> tuple[Any, list[str]]:
+    """A DuckDB connection that has the database as `source`, and the names of its tables."""
+    import duckdb
+
+    connection = duckdb.connect(config={"autoinstall_known_extensions": False})
+    for name in ("postgres_scanner", *extensions):
+        package = Path(find_spec(f"duckdb_extension_{name}").origin).parent
+        connection.load_extension(str(next(package.rglob(f"{name}.duckdb_extension"))))
+    connection.execute(f"ATTACH '{url}' AS source (TYPE postgres, READ_ONLY, SCHEMA 'public')")
+    tables = connection.sql("SELECT table_name FROM duckdb_tables() WHERE database_name = 'source'").fetchall()
+    return connection, [table for (table,) in tables]
+
+
+def copy_with_duckdb(url: str, lake: Path) -> None:
+    from deltalake import write_deltalake
+
+    connection, tables = attach(url)
+    connection.execute("SET TimeZone = 'UTC'")
+    for table in tables:
+        rows = connection.sql(f"FROM source.public.{table}").to_arrow_reader()
+        write_deltalake(lake / "public" / table, rows, mode="overwrite")
+
+
+def copy_with_dlt(url: str, lake: Path) -> None:
+    os.environ["RUNTIME__DLTHUB_TELEMETRY"] = "false"
+    # By default it keeps a connection open for every table at once, which the server refuses.
+    os.environ["EXTRACT__NEXT_ITEM_MODE"] = "fifo"
+    import dlt
+    from dlt.sources.sql_database import sql_database
+
+    destination = dlt.destinations.filesystem(lake.as_uri())
+    pipeline = dlt.pipeline("bench", pipelines_dir="state", destination=destination, dataset_name="public")
+    source = sql_database(url.replace("postgresql:", "postgresql+psycopg:"), backend="pyarrow")
+    pipeline.run(source, table_format="delta", write_disposition="replace")
+
+
+def check(url: str, lake: Path) -> None:
+    """Compares each table's count, and the sum of its rows' hashes, with the source's."""
+    connection, tables = attach(url, "delta")
+    if not tables:
+        sys.exit("the source has no tables")
+    for table in tables:
+        columns = connection.sql(f"DESCRIBE source.public.{table}").fetchall()
+        row = ", ".join(f'CAST("{name}" AS {type_})' for name, type_, *_ in columns)
+        expected, actual = (
+            connection.sql(f"SELECT count(*), sum(hash({row})) FROM {rows}").fetchone()
+            for rows in (f"source.public.{table}", f"delta_scan('{lake / 'public' / table}')")
+        )
+        if actual != expected:
+            sys.exit(f"{lake}: {table} has the count and hash {actual}, but the source has {expected}")
+
+
+if __name__ == "__main__":
+    action, url, lake = sys.argv[1:]
+    {"duckdb": copy_with_duckdb, "dlt": copy_with_dlt, "check": check}[action](url, Path(lake).resolve())
