@@ -217,8 +217,8 @@ struct Pace {
 
 impl Pace {
     const LONG_RESULT_BYTES: usize = 256 << 10;
-    const SMALL_READ_BYTES: usize = 64 << 10;
-    const PAUSE: Duration = Duration::from_micros(500);
+    const SMALL_READ_BYTES: usize = 128 << 10;
+    const PAUSE: Duration = Duration::from_millis(1);
 
     fn read(&mut self, read: impl FnOnce() -> Result<usize>) -> Result<usize> {
         if self.total > Self::LONG_RESULT_BYTES && self.last < Self::SMALL_READ_BYTES {
