@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use serde_json::json;
 
-use crate::harness::{Sandbox, SqliteFile};
+use crate::harness::{Sandbox, SqliteFile, eventually, stray_files};
 
 const ACCOUNTS: &str = "
     CREATE TABLE accounts (id INTEGER PRIMARY KEY, balance INTEGER);
@@ -114,4 +114,32 @@ fn a_copy_is_one_instant_while_the_application_writes() {
         let totals = sync.wait().succeeds().delta("main.accounts").sql("SELECT count(*), sum(balance) FROM t");
         assert_eq!(totals, json!([[30_000, 3_000_000]]), "{mode}");
     }
+}
+
+#[test]
+fn a_killed_copy_keeps_its_chunks_unless_the_database_was_written() {
+    for (mode, written) in [("delete", false), ("delete", true), ("wal", false), ("wal", true)] {
+        let (source, sandbox) = (SqliteFile::new(&format!("PRAGMA journal_mode = {mode}; {ACCOUNTS}")), Sandbox::new());
+        let sync = || sandbox.sync(&source.url, "lake").args(["--chunk-size", "16KiB", "--parallel", "1"]);
+        let stuck = sync().env("FAILPOINTS", "chunk-staged=10*off->pause").spawn();
+        let staged = || stray_files(sandbox.path("lake")).iter().filter(|file| file.ends_with(".parquet")).count();
+        eventually("the eleventh chunk is staged", || staged() > 10);
+        stuck.kill();
+        if written {
+            source.execute("UPDATE accounts SET balance = 101 WHERE id = 1");
+        }
+        let outcome = sync().run().succeeds();
+        assert_eq!(outcome.table("main.accounts").chunks_resumed == 0, written, "{mode}");
+        outcome.delta("main.accounts").assert_equals(&source.table("accounts"));
+        assert_eq!(staged(), 0);
+    }
+}
+
+#[test]
+fn without_room_for_a_temporary_copy_the_file_is_read_in_place() {
+    let (source, sandbox) = (SqliteFile::new(ACCOUNTS), Sandbox::new());
+    let sync = sandbox.sync(&source.url, "lake").env("TMPDIR", sandbox.path("missing"));
+    let outcome = sync.args(["--chunk-size", "64KiB"]).run().succeeds();
+    assert!(outcome.says("PRAGMA journal_mode = WAL"));
+    outcome.delta("main.accounts").assert_equals(&source.table("accounts"));
 }

@@ -55,6 +55,10 @@ fn select(results: &str, scan: &Scan, range: &Range) -> Result<String> {
         conditions.push(Predicate::parse(filter)?.render(Sqlite, &scan.table.columns)?);
     }
     let mut sql = format!("SELECT {results} FROM {}", qualified(&scan.table.name.table));
+    if scan.filter.is_none() {
+        // SQLite would count through an index, even one whose collation only the application has.
+        sql += " NOT INDEXED";
+    }
     if !conditions.is_empty() {
         sql += &format!(" WHERE {}", conditions.join(" AND "));
     }

@@ -243,3 +243,14 @@ fn cancelling_ends_a_statement_that_gives_no_rows() {
     });
     assert_eq!(snapshot.count(&Scan { limit: Some(3), ..scan }, &Cancel::default()), Ok(3));
 }
+
+#[test]
+fn a_collation_that_only_the_application_has_is_no_obstacle() {
+    let sample = Sample::new(
+        "CREATE TABLE t (name TEXT COLLATE NOCASE PRIMARY KEY, n INTEGER, pad TEXT); INSERT INTO t VALUES ('a', 1, '');
+         PRAGMA writable_schema = on; UPDATE sqlite_schema SET sql = replace(sql, 'NOCASE', 'LOCALIZED')",
+    );
+    let snapshot = sample.snapshot();
+    assert_eq!(read_whole(&*snapshot, "t"), ["a|1|"]);
+    assert_eq!(snapshot.count(&scan(&*snapshot, "t"), &Cancel::default()), Ok(1));
+}
