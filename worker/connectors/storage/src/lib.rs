@@ -8,6 +8,7 @@ mod footer;
 mod location;
 mod parquet_file;
 mod repeats;
+mod sink;
 mod upload;
 mod writer;
 

@@ -11,6 +11,7 @@ use parquet::file::metadata::ParquetMetaData;
 use parquet::file::statistics::Statistics;
 use parquet::file::writer::SerializedFileWriter;
 
+use crate::sink::Sink;
 use crate::upload::Upload;
 use crate::{encoding, repeats};
 
@@ -19,7 +20,7 @@ const MAX_ROW_GROUP_BYTES: usize = 128 << 20;
 const ENCODING: &str = "encoding Parquet";
 
 pub struct ParquetFile {
-    file: SerializedFileWriter<Upload>,
+    file: SerializedFileWriter<Sink>,
     factory: ArrowRowGroupWriterFactory,
     /// The open row group's columns, or none.
     columns: Vec<ArrowColumnWriter>,
@@ -35,7 +36,8 @@ impl ParquetFile {
         let schema = ArrowSchemaConverter::new().convert(sample.schema_ref()).or_failed(ENCODING)?;
         let properties = Arc::new(encoding::properties(&schema, sample));
         let repetitive = schema.columns().iter().map(|leaf| properties.dictionary_enabled(leaf.path())).collect();
-        let file = SerializedFileWriter::new(upload, schema.root_schema_ptr(), properties).or_failed(ENCODING)?;
+        let file =
+            SerializedFileWriter::new(Sink::new(upload), schema.root_schema_ptr(), properties).or_failed(ENCODING)?;
         Ok(Self {
             factory: ArrowRowGroupWriterFactory::try_new(&file, sample.schema()).or_failed(ENCODING)?,
             file,
@@ -57,8 +59,10 @@ impl ParquetFile {
 
     /// Returns the footer once the file is durable.
     pub fn finish(&mut self) -> Result<ParquetMetaData> {
-        let footer = self.end_row_group().and_then(|()| self.file.finish()).map_err(|error| self.explain(error))?;
-        self.file.inner_mut().finish()?;
+        self.end_row_group().map_err(|error| self.explain(error))?;
+        self.file.inner_mut().hold_footer();
+        let footer = self.file.finish().map_err(|error| self.explain(error))?;
+        self.file.inner_mut().finish(footer.file_metadata().schema_descr().num_columns())?;
         Ok(footer)
     }
 

@@ -1,8 +1,6 @@
 //! Sends one file's bytes to storage in the background, holding the writer back when storage is behind.
 
-use std::io;
-
-use lakeferry_common::{Error, Result};
+use lakeferry_common::Result;
 use object_store::{MultipartUpload, ObjectStoreExt};
 use tokio::task::JoinSet;
 
@@ -23,7 +21,6 @@ pub struct Upload {
     max_in_flight: usize,
     in_flight: JoinSet<object_store::Result<()>>,
     multipart: Option<Box<dyn MultipartUpload>>,
-    failure: Option<Error>,
 }
 
 impl Upload {
@@ -38,7 +35,6 @@ impl Upload {
             max_in_flight: (memory / part_bytes).saturating_sub(1).min(MAX_PARTS_IN_FLIGHT),
             in_flight: JoinSet::new(),
             multipart: None,
-            failure: None,
         }
     }
 
@@ -46,9 +42,19 @@ impl Upload {
         (self.max_in_flight + 1) * self.part_bytes
     }
 
-    /// Why a write failed. `io::Error` loses the kind on its way through an encoder.
-    pub fn failure(&self) -> Option<Error> {
-        self.failure.clone()
+    /// Blocks while storage is behind.
+    pub fn write(&mut self, mut bytes: &[u8]) -> Result<()> {
+        while !bytes.is_empty() {
+            if self.part.len() == self.part_bytes {
+                self.send_part()?;
+                // Only a file that has proved large gets a whole part's room at once.
+                self.part.reserve_exact(self.part_bytes);
+            }
+            let (taken, rest) = bytes.split_at(bytes.len().min(self.part_bytes - self.part.len()));
+            self.part.extend_from_slice(taken);
+            bytes = rest;
+        }
+        Ok(())
     }
 
     /// Returns once the file is durable.
@@ -56,9 +62,7 @@ impl Upload {
         if self.multipart.is_none() {
             return self.folder.write(&self.name, std::mem::take(&mut self.part).into());
         }
-        if !self.part.is_empty() {
-            self.send_part()?;
-        }
+        self.send_part()?;
         self.wait_for_parts(0)?;
         if let Some(multipart) = &mut self.multipart {
             block_on(multipart.complete()).map_err(|error| self.folder.fault("writing to", &error))?;
@@ -86,27 +90,6 @@ impl Upload {
             let sent = joined.unwrap_or_else(|error| Err(error.into()));
             sent.map_err(|error| self.folder.fault("writing to", &error))?;
         }
-        Ok(())
-    }
-}
-
-impl io::Write for Upload {
-    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
-        // Only a file that is known to be large gets a whole part's room at once.
-        if self.failure.is_none() && self.part.len() == self.part_bytes {
-            self.failure = self.send_part().err();
-            self.part.reserve_exact(self.part_bytes);
-        }
-        if let Some(failure) = self.failure() {
-            return Err(io::Error::other(failure));
-        }
-        let taken = bytes.len().min(self.part_bytes - self.part.len());
-        self.part.extend_from_slice(&bytes[..taken]);
-        Ok(taken)
-    }
-
-    /// Parts have one size, so there is nothing to send early.
-    fn flush(&mut self) -> io::Result<()> {
         Ok(())
     }
 }

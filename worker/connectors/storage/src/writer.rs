@@ -110,6 +110,7 @@ mod tests {
     use arrow::compute::concat_batches;
     use lakeferry_common::testing::seeded;
     use parquet::arrow::arrow_reader::ParquetRecordBatchReaderBuilder;
+    use parquet::basic::ColumnOrder;
     use proptest::prelude::*;
     use tempfile::TempDir;
     use tokio::runtime::Runtime;
@@ -147,7 +148,10 @@ mod tests {
         for file in files {
             let stored = std::fs::File::open(directory.path().join(&file.name)).unwrap();
             assert_eq!(stored.metadata().unwrap().len(), file.bytes);
-            read.extend(ParquetRecordBatchReaderBuilder::try_new(stored).unwrap().build().unwrap().map(Result::unwrap));
+            let reader = ParquetRecordBatchReaderBuilder::try_new(stored).unwrap();
+            let orders = reader.metadata().file_metadata().column_orders().unwrap();
+            assert!(orders.iter().all(|order| matches!(order, ColumnOrder::TYPE_DEFINED_ORDER(_))));
+            read.extend(reader.build().unwrap().map(Result::unwrap));
         }
         let schema = batch(&[]).schema();
         assert_eq!(concat_batches(&schema, &read).unwrap(), concat_batches(&schema, batches).unwrap());
