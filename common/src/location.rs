@@ -21,7 +21,9 @@ pub type TypedSecrets = BTreeMap<String, String>;
 
 static REFERENCE: LazyLock<Regex> = LazyLock::new(|| regex(r"\$\{([^}]*)\}"));
 static SECRET_OPTION: LazyLock<Regex> = LazyLock::new(|| {
-    regex(r"(?i-u)[?&; ][a-z_.]*(?:password|passwd|pwd|secret|token|sig|(?:access|account|master|sas)_?key)(?:_?key)?=((?u:[^&])+)")
+    regex(
+        r"(?i-u)[?&; ][a-z_.]*(?:password|passwd|pwd|secret|token|sig|(?:access|account|master|sas)_?key)(?:_?key)?=((?u:[^&])+)",
+    )
 });
 
 fn regex(pattern: &str) -> Regex {

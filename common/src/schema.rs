@@ -39,7 +39,10 @@ pub enum ColumnType {
     Float,
     Double,
     /// `1 <= precision <= 38` and `scale <= precision`.
-    Decimal { precision: u8, scale: u8 },
+    Decimal {
+        precision: u8,
+        scale: u8,
+    },
     Date,
     /// A wall-clock time with no zone.
     Timestamp,
@@ -68,9 +71,9 @@ impl ColumnType {
         use ColumnType::*;
         match (self, other) {
             (Text, _) | (Int | BigInt, SmallInt) | (BigInt, Int) => true,
-            (Decimal { precision, scale }, _) => other
-                .digits()
-                .is_some_and(|(whole, fraction)| whole <= precision - scale && fraction <= *scale),
+            (Decimal { precision, scale }, _) => {
+                other.digits().is_some_and(|(whole, fraction)| whole <= precision - scale && fraction <= *scale)
+            }
             (List(element), List(other)) => element.holds(other),
             _ => self == other,
         }

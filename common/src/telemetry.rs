@@ -39,16 +39,19 @@ impl Telemetry {
         let mut telemetry = Self { traces: None, metrics: None };
         if has_collector("TRACES") {
             let exporter = SpanExporter::builder().with_http().build().or_usage("setting up OTLP traces")?;
-            telemetry.traces = Some(SdkTracerProvider::builder().with_resource(resource()).with_batch_exporter(exporter).build());
+            telemetry.traces =
+                Some(SdkTracerProvider::builder().with_resource(resource()).with_batch_exporter(exporter).build());
         }
         if has_collector("METRICS") {
             let exporter = MetricExporter::builder().with_http().build().or_usage("setting up OTLP metrics")?;
-            let provider = SdkMeterProvider::builder().with_resource(resource()).with_periodic_exporter(exporter).build();
+            let provider =
+                SdkMeterProvider::builder().with_resource(resource()).with_periodic_exporter(exporter).build();
             opentelemetry::global::set_meter_provider(provider.clone());
             telemetry.metrics = Some(provider);
         }
         let ours = |level| Targets::new().with_target(SCOPE, level);
-        let log = tracing_subscriber::fmt::layer().with_writer(std::io::stderr).with_target(false).with_filter(ours(level));
+        let log =
+            tracing_subscriber::fmt::layer().with_writer(std::io::stderr).with_target(false).with_filter(ours(level));
         let spans = telemetry.traces.as_ref().map(|provider| {
             tracing_opentelemetry::layer().with_tracer(provider.tracer(SCOPE)).with_filter(ours(LevelFilter::INFO))
         });
@@ -69,7 +72,8 @@ impl Drop for Telemetry {
 
 fn has_collector(signal: &str) -> bool {
     let variable = |name: &str| std::env::var(name).unwrap_or_default();
-    let endpoints = [variable("OTEL_EXPORTER_OTLP_ENDPOINT"), variable(&format!("OTEL_EXPORTER_OTLP_{signal}_ENDPOINT"))];
+    let endpoints =
+        [variable("OTEL_EXPORTER_OTLP_ENDPOINT"), variable(&format!("OTEL_EXPORTER_OTLP_{signal}_ENDPOINT"))];
     endpoints.iter().any(|endpoint| !endpoint.is_empty())
         && !variable("OTEL_SDK_DISABLED").eq_ignore_ascii_case("true")
         && variable(&format!("OTEL_{signal}_EXPORTER")) != "none"

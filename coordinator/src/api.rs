@@ -142,7 +142,7 @@ impl Api {
 
     /// A run whose waiting client has died counts as interrupted, so the same command resumes it.
     async fn stop_if_abandoned(&self, submission: &Submission) -> Result<(), Status> {
-        let (job, asked) = (submission.job(), Instant::now());
+        let (job, asked) = (submission.job.clone(), Instant::now());
         let running = self.lead().await?.state.jobs.get(&job).map(|job| &job.run).and_then(|run| {
             (run.end.is_none() && run.attempt != submission.attempt).then_some((run.attempt, run.detached))
         });

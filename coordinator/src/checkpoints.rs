@@ -35,7 +35,11 @@ impl Checkpoints {
         let names: Vec<_> = match changed {
             Some(changed) => changed.iter().collect(),
             None => {
-                self.0.scan_prefix(JOB_PREFIX).keys().try_for_each(|key| key.map(|key| batch.remove(key))).or_failed(doing)?;
+                self.0
+                    .scan_prefix(JOB_PREFIX)
+                    .keys()
+                    .try_for_each(|key| key.map(|key| batch.remove(key)))
+                    .or_failed(doing)?;
                 state.jobs.keys().collect()
             }
         };

@@ -19,7 +19,7 @@ use chrono::Utc;
 use hyper_util::rt::TokioIo;
 use lakeferry_common::ids::NodeId;
 use lakeferry_common::net::{CoordinatorClient, Dialer, Listener, MAX_MESSAGE_BYTES, Token};
-use lakeferry_common::protocol::{JobReport, JobSummary};
+use lakeferry_common::protocol::JobReport;
 use lakeferry_common::{Context, Error, Result};
 use lakeferry_proto::coordinator_server::CoordinatorServer;
 use lakeferry_proto::raft_server::RaftServer;
@@ -77,7 +77,8 @@ impl Coordinator {
     pub fn embedded(state_dir: PathBuf) -> Result<(Self, CoordinatorClient)> {
         let (id, token) = (NodeId(1), Token::random());
         let dialer = Dialer::new(token.clone(), None)?;
-        let config = Config { id, members: [(id, String::new())].into(), state_dir, lease_timeout: None, compact_after: 256 };
+        let config =
+            Config { id, members: [(id, String::new())].into(), state_dir, lease_timeout: None, compact_after: 256 };
         let coordinator = Self::start(config, &token, &dialer)?;
         let (connect, connections) = tokio::sync::mpsc::unbounded_channel::<std::io::Result<_>>();
         let router = Server::builder().add_routes(coordinator.routes.clone());
@@ -101,7 +102,11 @@ impl Coordinator {
 
     /// Resolves only if the node cannot go on, as when its disk is full.
     pub async fn failure(&mut self) -> Error {
-        (&mut self.ended).await.ok().and_then(Result::err).unwrap_or_else(|| Error::failed("the coordinator has stopped"))
+        (&mut self.ended)
+            .await
+            .ok()
+            .and_then(Result::err)
+            .unwrap_or_else(|| Error::failed("the coordinator has stopped"))
     }
 
     /// Returns once its state directory is free.
@@ -120,10 +125,12 @@ impl Drop for Coordinator {
 }
 
 /// The jobs in a state directory that no coordinator is using. Fails with `Busy` if one is.
-pub fn read_jobs(state_dir: &Path) -> Result<Vec<(JobSummary, JobReport)>> {
+pub fn read_jobs(state_dir: &Path) -> Result<Vec<JobReport>> {
+    if !Replica::exists(state_dir) {
+        return Ok(Vec::new());
+    }
     let (_, _, mut state) = Replica::recover(state_dir, None)?;
     state.interrupt_all();
     let (presence, now) = (Presence::new(Instant::now()), Utc::now());
-    let with_report = |summary: JobSummary| views::job_report(&state, &presence, &summary.job, now).map(|report| (summary, report));
-    Ok(views::job_summaries(&state, now).into_iter().filter_map(with_report).collect())
+    Ok(state.jobs.keys().filter_map(|job| views::job_report(&state, &presence, job, now)).collect())
 }

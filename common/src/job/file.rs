@@ -127,13 +127,21 @@ mod tests {
 
     #[test]
     fn an_unknown_key_has_its_line_and_nearest_key() {
-        assert_eq!(error("name: a\ntarget-schema: b"), "line 2: unknown key 'target-schema'; the nearest valid key is 'target_schema'");
-        assert_eq!(error("tables:\n- match: a\n  wher: b"), "line 3: unknown key 'wher'; the nearest valid key is 'where'");
+        assert_eq!(
+            error("name: a\ntarget-schema: b"),
+            "line 2: unknown key 'target-schema'; the nearest valid key is 'target_schema'"
+        );
+        assert_eq!(
+            error("tables:\n- match: a\n  wher: b"),
+            "line 3: unknown key 'wher'; the nearest valid key is 'where'"
+        );
     }
 
     #[test]
     fn errors_show_no_password() {
-        for yaml in ["source: postgres://u:hunter2@h/d\nlimit: x", "postgres://u:hunter2@h/d", "limit: postgres://u:hunter2@h"] {
+        for yaml in
+            ["source: postgres://u:hunter2@h/d\nlimit: x", "postgres://u:hunter2@h/d", "limit: postgres://u:hunter2@h"]
+        {
             assert!(!error(yaml).contains("hunter2"), "{}", error(yaml));
         }
     }

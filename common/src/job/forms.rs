@@ -161,7 +161,11 @@ impl<'de, T: Deserialize<'de>> Visitor<'de> for List<T> {
     /// An empty list is refused: as `columns` or `tables` it would mean all of them.
     fn visit_seq<A: SeqAccess<'de>>(self, items: A) -> Result<Vec<T>, A::Error> {
         let items = Vec::deserialize(SeqAccessDeserializer::new(items))?;
-        if items.is_empty() { Err(de::Error::custom("the list is empty: fill it or remove its key")) } else { Ok(items) }
+        if items.is_empty() {
+            Err(de::Error::custom("the list is empty: fill it or remove its key"))
+        } else {
+            Ok(items)
+        }
     }
 
     fn visit_map<A: MapAccess<'de>>(self, map: A) -> Result<Vec<T>, A::Error> {

@@ -149,10 +149,10 @@ with_table_options! {
         pub detach: bool,
         /// Only workers in this region read the source
         #[arg(long, value_name = "REGION", help_heading = "Cluster")]
-        source_region: Option<String>,
+        pub source_region: Option<String>,
         /// Only workers in this region write to the target
         #[arg(long, value_name = "REGION", help_heading = "Cluster")]
-        target_region: Option<String>,
+        pub target_region: Option<String>,
     }
 }
 
@@ -236,7 +236,8 @@ impl Settings {
         let rule_patterns = spec.rules.iter().map(|rule| &rule.pattern);
         spec.tables.iter().chain(&spec.exclude).chain(rule_patterns).try_for_each(Pattern::check)?;
         for options in spec.rules.iter().map(|rule| &rule.options).chain([&spec.defaults]) {
-            let mut new_names = options.rename_columns.values().chain(&options.target_schema).chain(&options.target_table);
+            let mut new_names =
+                options.rename_columns.values().chain(&options.target_schema).chain(&options.target_table);
             if new_names.any(String::is_empty) {
                 return Err(Error::usage("a schema, table or column cannot be renamed to an empty name"));
             }

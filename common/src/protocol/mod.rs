@@ -24,35 +24,42 @@ pub const VERSION: u32 = 1;
 pub enum Request {
     Submit(Submission),
     /// Revokes the job's leases. Its next submission resumes the run.
-    Stop { job: JobName, attempt: RunId },
+    Stop {
+        job: JobName,
+        attempt: RunId,
+    },
     /// The client has seen how the run ended, so the job's next submission is a new run.
-    Acknowledge { job: JobName, attempt: RunId },
+    Acknowledge {
+        job: JobName,
+        attempt: RunId,
+    },
     /// A worker has joined the snapshot of a round, and others can join through it.
-    Hold { worker: WorkerId, round: Epoch, token: SnapshotToken },
+    Hold {
+        worker: WorkerId,
+        round: Epoch,
+        token: SnapshotToken,
+    },
     /// Ignored unless the lease is still live.
-    Complete { epoch: Epoch, outcome: Outcome },
+    Complete {
+        run: RunId,
+        epoch: Epoch,
+        outcome: Outcome,
+    },
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Submission {
     /// Names this submission, and its run unless it resumes one.
     pub attempt: RunId,
-    pub spec: Arc<JobSpec>,
+    /// A plan goes under a name of its own, so that it leaves the job's state alone.
+    pub job: JobName,
+    /// `None` means as it was last submitted.
+    pub spec: Option<Arc<JobSpec>>,
     pub purpose: Purpose,
     /// No client waits for the result.
     pub detached: bool,
     /// The W3C trace context of the command.
     pub trace: Option<String>,
-}
-
-impl Submission {
-    /// The name to follow it by. A plan gets one of its own, so that it leaves the job's state alone.
-    pub fn job(&self) -> JobName {
-        match self.purpose {
-            Purpose::Plan => format!("plan-{}", self.attempt).parse().expect("a valid name"),
-            Purpose::Sync | Purpose::Drop => self.spec.name.clone(),
-        }
-    }
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]

@@ -54,6 +54,20 @@ pub struct JobReport {
     pub history: Vec<JobSummary>,
 }
 
+impl JobReport {
+    pub fn summary(&self) -> JobSummary {
+        JobSummary {
+            job: self.job.clone(),
+            status: self.status,
+            started: self.started,
+            seconds: self.seconds,
+            tables: self.tables.len(),
+            tables_failed: self.tables.iter().filter(|table| table.error.is_some()).count(),
+            rows: self.tables.iter().map(|table| table.inserted).sum(),
+        }
+    }
+}
+
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct TableReport {
     pub source: String,

@@ -38,7 +38,10 @@ pub struct RunInfo {
 pub enum Work {
     /// At the source: take a snapshot, and describe and cut these tables, or all that the job matches.
     /// The snapshot's round is named by this task's epoch.
-    Survey { tables: Option<Vec<TableName>>, readers: u32 },
+    Survey {
+        tables: Option<Vec<TableName>>,
+        readers: u32,
+    },
     /// At the target: read each table's marker and settle its columns.
     Prepare(Vec<PrepareItem>),
     Extract(Extract),
@@ -93,9 +96,15 @@ pub struct ChunkOrder {
 pub enum Outcome {
     /// The task as a whole failed.
     Failed(Error),
-    Surveyed { token: Option<SnapshotToken>, tables: Vec<(TableName, Result<Survey>)> },
+    Surveyed {
+        token: Option<SnapshotToken>,
+        tables: Vec<(TableName, Result<Survey>)>,
+    },
     /// Has the origin that the target has noted, if the job appends.
-    Prepared { origin: Option<RunId>, tables: Vec<(TableId, Result<Preparation>)> },
+    Prepared {
+        origin: Option<RunId>,
+        tables: Vec<(TableId, Result<Preparation>)>,
+    },
     /// In the order of the task's items.
     Extracted(Vec<Result<Extraction>>),
     Applied(Vec<(TableId, Result<Application>)>),
@@ -113,7 +122,10 @@ pub struct Preparation {
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub enum Verdict {
     /// With `keeps_chunks`, the earlier chunks stand if the source proves them unchanged.
-    Copy { plan: Arc<TablePlan>, keeps_chunks: bool },
+    Copy {
+        plan: Arc<TablePlan>,
+        keeps_chunks: bool,
+    },
     /// An interrupted attempt at this run has appended the table already.
     Appended(Published),
     /// All that `plan` wants.
@@ -123,7 +135,10 @@ pub enum Verdict {
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub enum Extraction {
-    Read { receipt: Option<Receipt>, count: Option<u64> },
+    Read {
+        receipt: Option<Receipt>,
+        count: Option<u64>,
+    },
     /// These columns must become text, and the table start again.
     Widen(Vec<UnfitColumn>),
 }

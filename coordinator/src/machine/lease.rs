@@ -17,7 +17,11 @@ pub enum Assignment {
     /// Of the tables that are waiting, or of all that match if the run has not listed them.
     Survey(Vec<TableId>),
     Prepare(Vec<TableId>),
-    Extract { round: Epoch, stager: WorkerId, parts: Vec<Part> },
+    Extract {
+        round: Epoch,
+        stager: WorkerId,
+        parts: Vec<Part>,
+    },
     Apply(Vec<TableId>),
     Finish,
 }

@@ -26,9 +26,15 @@ pub enum Command {
     Join(WorkerInfo),
     /// The worker has been silent for longer than a lease lasts.
     Expire(WorkerId),
-    Own { job: JobName, owners: Vec<(TableId, WorkerId)> },
+    Own {
+        job: JobName,
+        owners: Vec<(TableId, WorkerId)>,
+    },
     /// Ignored if the work was no longer on offer when the command arrived.
-    Grant { job: JobName, lease: Lease },
+    Grant {
+        job: JobName,
+        lease: Lease,
+    },
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -113,8 +119,8 @@ impl State {
                     self.change(&job, now, effects, |run| run.hold(worker, token));
                 }
             }
-            Request::Complete { epoch, outcome } => {
-                if let Some(job) = self.find(|run| run.leases.contains_key(&epoch)) {
+            Request::Complete { run: id, epoch, outcome } => {
+                if let Some(job) = self.find(|run| run.info.id == id && run.leases.contains_key(&epoch)) {
                     self.change(&job, now, effects, |run| run.complete(epoch, outcome, now));
                 }
             }
@@ -123,18 +129,21 @@ impl State {
     }
 
     fn submit(&mut self, submission: Submission, now: DateTime<Utc>, effects: &mut Effects) -> Result<()> {
-        let name = submission.job();
+        let name = submission.job.clone();
+        let spec = submission.spec.clone().or_else(|| Some(self.jobs.get(&name)?.run.spec.clone()));
+        let spec = spec.ok_or_else(|| Error::usage(format!("there is no job named {name}")))?;
+        let run = Run::new(submission, spec, now);
         match self.jobs.get_mut(&name) {
-            Some(job) if job.run.attempt == submission.attempt => return Ok(()),
+            Some(job) if job.run.attempt == run.attempt => return Ok(()),
             Some(job) if job.run.end.is_none() => {
                 return Err(Error::failed(format!("the job {name} is already running, and its runs may not overlap")));
             }
             Some(job) => {
                 job.history.push_front(job.run.summary(now));
                 job.history.truncate(RUNS_KEPT);
-                job.run.follow_with(submission, now);
+                job.run.follow_with(run);
             }
-            None => drop(self.jobs.insert(name.clone(), Job { run: Run::new(submission, now), history: VecDeque::new() })),
+            None => drop(self.jobs.insert(name.clone(), Job { run, history: VecDeque::new() })),
         }
         let unread_plan = |run: &Run| run.info.purpose == Purpose::Plan && now - run.info.started > TimeDelta::days(1);
         effects.changed.extend(self.jobs.extract_if(.., |_, job| unread_plan(&job.run)).map(|(name, _)| name));

@@ -51,7 +51,9 @@ impl Run {
 
     fn task_failed(&mut self, assignment: Assignment, worker: WorkerId, error: Error, now: DateTime<Utc>) {
         match assignment {
-            Assignment::Survey(ids) if self.listed => ids.into_iter().for_each(|id| self.stumble(id, error.clone(), now)),
+            Assignment::Survey(ids) if self.listed => {
+                ids.into_iter().for_each(|id| self.stumble(id, error.clone(), now))
+            }
             Assignment::Survey(_) | Assignment::Finish => {
                 self.error = self.retry.after(&error, self.spec.patience, now).err();
             }
@@ -170,7 +172,9 @@ impl Run {
             round.holders.clear();
         }
         if self.let_go(worker) {
-            for id in self.tables().filter(|(_, table)| table.phase == Phase::Waiting).map(|(id, _)| id).collect::<Vec<_>>() {
+            for id in
+                self.tables().filter(|(_, table)| table.phase == Phase::Waiting).map(|(id, _)| id).collect::<Vec<_>>()
+            {
                 self.stumble(id, error.clone(), now);
             }
         }

@@ -35,7 +35,9 @@ impl Retry {
                 return give_up(format!("still so after --lock-wait {:?}", patience.lock_wait));
             }
             ErrorKind::Busy => LOCKED_BACK_OFF,
-            _ if self.failures >= patience.retries => return give_up(format!("gave up after {} retries", self.failures)),
+            _ if self.failures >= patience.retries => {
+                return give_up(format!("gave up after {} retries", self.failures));
+            }
             _ => {
                 self.failures += 1;
                 let doubled = patience.retry_interval.saturating_mul(2_u32.saturating_pow(self.failures - 1));

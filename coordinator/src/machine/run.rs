@@ -60,8 +60,8 @@ pub struct End {
 }
 
 impl Run {
-    pub(super) fn new(submission: Submission, now: DateTime<Utc>) -> Self {
-        let Submission { attempt, spec, purpose, detached, trace } = submission;
+    pub(super) fn new(submission: Submission, spec: Arc<JobSpec>, now: DateTime<Utc>) -> Self {
+        let Submission { attempt, purpose, detached, trace, .. } = submission;
         Self {
             spec,
             info: RunInfo { id: attempt, origin: attempt, purpose, started: now, trace },
@@ -84,12 +84,12 @@ impl Run {
     }
 
     /// Replaces this ended run with the next, which resumes it if it was cut short.
-    pub(super) fn follow_with(&mut self, submission: Submission, now: DateTime<Utc>) {
-        let mut last = std::mem::replace(self, Self::new(submission, now));
+    pub(super) fn follow_with(&mut self, next: Self) {
+        let mut last = std::mem::replace(self, next);
         let resumable = last.end.is_some_and(|end| end.resumable);
         if self.info.purpose == Purpose::Drop {
             // Known tables spare it a visit to the source, which may be gone.
-            self.listed = !last.tables.is_empty() || !last.abandoned.is_empty();
+            self.listed = true;
             let targets = last.tables.iter().map(|table| last.spec.options_for(&table.name).target_name(&table.name));
             self.abandoned = targets.chain(last.abandoned).collect();
         } else if last.info.purpose == Purpose::Sync && resumable {

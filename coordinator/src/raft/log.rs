@@ -113,7 +113,13 @@ impl Log {
     }
 
     /// Stores one step of Raft atomically. A snapshot from the leader replaces the whole log.
-    pub fn save(&mut self, snapshot: &Snapshot, entries: &[Entry], state: Option<&HardState>, sync: bool) -> Result<()> {
+    pub fn save(
+        &mut self,
+        snapshot: &Snapshot,
+        entries: &[Entry],
+        state: Option<&HardState>,
+        sync: bool,
+    ) -> Result<()> {
         let mut batch = LogBatch::default();
         if !snapshot.is_empty() {
             let index = self.last().0.max(snapshot.get_metadata().index) + 1;
@@ -163,7 +169,13 @@ impl raft::Storage for Log {
         Ok(RaftState::new(hard_state, self.snapshot.get_conf_state().clone()))
     }
 
-    fn entries(&self, low: u64, high: u64, max: impl Into<Option<u64>>, _: GetEntriesContext) -> raft::Result<Vec<Entry>> {
+    fn entries(
+        &self,
+        low: u64,
+        high: u64,
+        max: impl Into<Option<u64>>,
+        _: GetEntriesContext,
+    ) -> raft::Result<Vec<Entry>> {
         if low <= self.snapshot.index {
             return Err(StorageError::Compacted.into());
         }
@@ -172,7 +184,11 @@ impl raft::Storage for Log {
 
     fn term(&self, index: u64) -> raft::Result<u64> {
         if index <= self.snapshot.index {
-            return if index == self.snapshot.index { Ok(self.snapshot.term) } else { Err(StorageError::Compacted.into()) };
+            return if index == self.snapshot.index {
+                Ok(self.snapshot.term)
+            } else {
+                Err(StorageError::Compacted.into())
+            };
         }
         let entry = self.engine.get_entry::<EntryCodec>(GROUP, index).map_err(storage_error)?;
         Ok(entry.ok_or(StorageError::Unavailable)?.term)

@@ -30,7 +30,11 @@ pub enum Input {
     Propose(Proposal),
     Step(Box<Message>),
     /// How sending to a peer went. Only failures and snapshots are reported.
-    Sent { to: NodeId, snapshot: bool, delivered: bool },
+    Sent {
+        to: NodeId,
+        snapshot: bool,
+        delivered: bool,
+    },
     /// A worker that had been silent is back, so there may be work to give it.
     Wake,
     Stop,
@@ -147,7 +151,9 @@ impl Node {
         let decisions = if self.replica.applied >= self.decided_through { self.decide() } else { Vec::new() };
         let decided = !decisions.is_empty();
         commands.extend(decisions);
-        if commands.is_empty() || self.raw.propose(Vec::new(), json::encode(&Commands { now: Utc::now(), commands })).is_err() {
+        if commands.is_empty()
+            || self.raw.propose(Vec::new(), json::encode(&Commands { now: Utc::now(), commands })).is_err()
+        {
             return false;
         }
         let index = LogIndex(self.raw.raft.raft_log.last_index());

@@ -13,6 +13,7 @@ use super::log::Log;
 use crate::checkpoints::Checkpoints;
 use crate::machine::{Command, Effects, State};
 
+const LOG_FOLDER: &str = "raft";
 const CHECKPOINT_INTERVAL: Duration = Duration::from_secs(5);
 /// The log is compacted once it is larger than this, and than the snapshot that would replace it.
 const LEAST_COMPACTED_BYTES: usize = 1 << 20;
@@ -36,11 +37,15 @@ pub struct Replica {
 }
 
 impl Replica {
+    pub fn exists(dir: &Path) -> bool {
+        dir.join(LOG_FOLDER).is_dir()
+    }
+
     /// Rebuilds the state from the newer of the checkpoint and the snapshot, and the log after it.
     pub fn recover(dir: &Path, claim: Option<(NodeId, Vec<NodeId>)>) -> Result<(Self, Log, State)> {
         std::fs::create_dir_all(dir).or_failed(format_args!("making the state directory {}", dir.display()))?;
         let checkpoints = Checkpoints::open(&dir.join("checkpoints"))?;
-        let log = Log::open(&dir.join("raft"), claim)?;
+        let log = Log::open(&dir.join(LOG_FOLDER), claim)?;
         let usable = log.snapshot_index()..=log.committed();
         let checkpoint = checkpoints.load().filter(|(index, _)| usable.contains(index));
         let mut replica = Self {

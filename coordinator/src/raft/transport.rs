@@ -76,7 +76,8 @@ pub struct RaftService(pub Sender<Input>);
 impl Raft for RaftService {
     async fn step(&self, request: Request<RaftMessages>) -> Result<Response<Delivered>, Status> {
         for bytes in request.into_inner().messages {
-            let message = Message::parse_from_bytes(&bytes).map_err(|error| Status::invalid_argument(error.to_string()))?;
+            let message =
+                Message::parse_from_bytes(&bytes).map_err(|error| Status::invalid_argument(error.to_string()))?;
             self.0.send(Input::Step(Box::new(message))).map_err(|_| Status::unavailable("it is stopping"))?;
         }
         Ok(Response::new(Delivered {}))

@@ -12,7 +12,9 @@ pub fn holding(state: &State, worker: WorkerId) -> Holding {
             holding.leases.push(*epoch);
             holding.rounds.extend(matches!(lease.assignment, Assignment::Survey(_)).then_some(epoch));
         }
-        holding.rounds.extend(run.round.as_ref().filter(|round| round.seats.contains_key(&worker)).map(|round| round.id));
+        holding
+            .rounds
+            .extend(run.round.as_ref().filter(|round| round.seats.contains_key(&worker)).map(|round| round.id));
     }
     holding.leases.sort();
     holding.rounds.sort();
@@ -36,7 +38,9 @@ pub fn task(state: &State, epoch: Epoch) -> Option<Task> {
             stager: state.cluster.workers.get(stager)?.address.clone().filter(|_| *stager != lease.worker),
             items: parts.iter().map(|part| extract_item(run, part)).collect::<Option<_>>()?,
         }),
-        Assignment::Apply(ids) => Work::Apply(ids.iter().filter_map(|id| Some((*id, run.table(*id)?.batch()?))).collect()),
+        Assignment::Apply(ids) => {
+            Work::Apply(ids.iter().filter_map(|id| Some((*id, run.table(*id)?.batch()?))).collect())
+        }
         Assignment::Finish => Work::Finish(run.cleanup()?),
     };
     Some(Task { epoch, job: run.spec.clone(), run: run.info.clone(), work })
@@ -51,7 +55,11 @@ fn prepare_item(run: &Run, id: TableId) -> Option<PrepareItem> {
 fn extract_item(run: &Run, part: &Part) -> Option<ExtractItem> {
     let table = run.table(part.table)?;
     let chunk = part.chunk.and_then(|id| {
-        Some(ChunkOrder { id, chunk: table.chunks.get(id.0 as usize)?.clone(), earlier: table.unproved.get(&id).cloned() })
+        Some(ChunkOrder {
+            id,
+            chunk: table.chunks.get(id.0 as usize)?.clone(),
+            earlier: table.unproved.get(&id).cloned(),
+        })
     });
     Some(ExtractItem { plan: table.plan.clone()?, chunk, count: part.count })
 }

@@ -49,7 +49,8 @@ pub fn job_report(state: &State, presence: &Presence, name: &JobName, now: DateT
 }
 
 fn held_up_by(state: &State, run: &Run) -> Option<String> {
-    let unserved = |region: &&Option<String>| !state.cluster.workers.values().any(|worker| serves(worker, region.as_ref()));
+    let unserved =
+        |region: &&Option<String>| !state.cluster.workers.values().any(|worker| serves(worker, region.as_ref()));
     match [&run.spec.source_region, &run.spec.target_region].into_iter().find(unserved) {
         Some(Some(region)) => Some(format!("waiting for a worker in the region {region}")),
         Some(None) => Some("waiting for a worker".to_owned()),

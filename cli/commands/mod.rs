@@ -1,0 +1,38 @@
+//! What each command does.
+
+mod demo;
+mod inspect;
+mod servers;
+mod sync;
+
+use std::process::ExitCode;
+
+use lakeferry_common::Result;
+use lakeferry_common::protocol::{JobReport, Purpose, Status};
+
+use crate::args::{ClusterCommand, Command, JobCommand};
+use crate::signals;
+
+pub async fn run(command: &Command) -> Result<ExitCode> {
+    let done = |()| ExitCode::SUCCESS;
+    match command {
+        Command::Demo(args) => demo::run(args, &signals::on_stop()?).await.map(exit_code),
+        Command::Sync(args) => sync::run(args, Purpose::Sync, &signals::on_stop()?).await.map(exit_code),
+        Command::Plan(args) => sync::run(args, Purpose::Plan, &signals::on_stop()?).await.map(exit_code),
+        Command::Drop(args) => sync::run(args, Purpose::Drop, &signals::on_stop()?).await.map(exit_code),
+        Command::Job(JobCommand::List(place)) => inspect::list_jobs(place).await.map(done),
+        Command::Job(JobCommand::Show(job)) => inspect::show_job(job).await.map(done),
+        Command::Job(JobCommand::Wait(job)) => inspect::wait_for_job(job).await.map(exit_code),
+        Command::Cluster(ClusterCommand::Status(client)) => inspect::cluster_status(client).await.map(done),
+        Command::Coordinator(args) => servers::coordinator(args, &signals::on_stop()?).await.map(done),
+        Command::Worker(args) => servers::worker(args, &signals::on_stop()?).await.map(done),
+    }
+}
+
+fn exit_code(report: JobReport) -> ExitCode {
+    match report.status {
+        Status::Failed if report.wrong_usage => crate::WRONG_USAGE.into(),
+        Status::Failed | Status::Interrupted => crate::FAILED.into(),
+        Status::Ok | Status::Running | Status::Waiting => ExitCode::SUCCESS,
+    }
+}

@@ -1,0 +1,42 @@
+//! What the commands print. Results go to stdout; progress and errors to stderr.
+
+mod bars;
+mod narrator;
+mod plan;
+mod reports;
+mod text;
+
+use lakeferry_common::Error;
+use serde::Serialize;
+
+pub use self::narrator::Narrator;
+pub use self::reports::{cluster, job, jobs, submitted};
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Format {
+    Text,
+    Json,
+    Silent,
+}
+
+impl Format {
+    pub fn new(json: bool) -> Self {
+        if json { Self::Json } else { Self::Text }
+    }
+
+    fn print(self, value: &impl Serialize, as_text: impl FnOnce() -> String) {
+        match self {
+            Self::Text => text::print(&as_text()),
+            Self::Json => text::print(&(serde_json::to_string_pretty(value).expect("reports have a JSON form") + "\n")),
+            Self::Silent => {}
+        }
+    }
+}
+
+/// For a command that failed before it had a run to report on.
+pub fn error(error: &Error, json: bool) {
+    text::note(&format!("error: {error}"));
+    let report =
+        serde_json::json!({ "job": null, "status": "failed", "seconds": 0, "tables": [], "error": error.message });
+    Format::new(json).print(&report, String::new);
+}
