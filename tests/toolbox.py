@@ -44,6 +44,26 @@ def minio() -> Path:
     return conda_packages("minio", ["minio-server ==2025.01.20.14.49.07"])
 
 
+def azurite() -> Path:
+    """Comes with the node program that runs it."""
+    node = conda_packages("node", ["nodejs ==22.22.3"]) / "node"
+    package = "azurite@3.37.0"
+
+    def install(prefix: Path) -> None:
+        options = (
+            "--global",
+            "--ignore-scripts",
+            "--no-audit",
+            "--no-fund",
+            "--no-update-notifier",
+            "--loglevel=error",
+        )
+        _run(node, node.with_name("npm"), "install", *options, "--prefix", prefix, package)
+        (prefix / "bin/node").symlink_to(node)
+
+    return _once("azurite", [package, str(node)], install)
+
+
 def cache() -> Path:
     if chosen := os.environ.get("LAKEFERRY_TEST_CACHE"):
         return Path(chosen).resolve()

@@ -1,6 +1,7 @@
 //! Runs the real binary, in a folder of its own and with nothing of the developer's environment.
 
 use std::ffi::OsStr;
+use std::os::unix::process::CommandExt;
 use std::path::PathBuf;
 use std::process::Command;
 
@@ -53,6 +54,21 @@ impl Lakeferry {
 
     pub fn envs(mut self, variables: impl IntoIterator<Item = (impl AsRef<OsStr>, impl AsRef<OsStr>)>) -> Self {
         self.0.envs(variables);
+        self
+    }
+
+    /// Makes writes past `bytes` fail in any one file, as on a full disk and without root.
+    #[expect(unsafe_code, reason = "the standard library sets no resource limits")]
+    pub fn limit_file_size(mut self, bytes: u64) -> Self {
+        let limit = libc::rlimit { rlim_cur: bytes, rlim_max: bytes };
+        // SAFETY: both are bare system calls, which may be made between fork and exec.
+        unsafe {
+            self.0.pre_exec(move || {
+                libc::signal(libc::SIGXFSZ, libc::SIG_IGN);
+                libc::setrlimit(libc::RLIMIT_FSIZE, &limit);
+                Ok(())
+            });
+        }
         self
     }
 
