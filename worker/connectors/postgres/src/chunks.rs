@@ -28,7 +28,8 @@ pub fn cut(hold: &Hold, scan: &Scan, chunk_bytes: u64, cancel: &Cancel) -> Resul
     let ranges = if hold.facts.version < FIRST_VERSION_WITH_PAGE_RANGES {
         key_ranges(hold, scan, &detail, count, cancel)?
     } else if detail.relation.kind == RelationKind::Partitioned {
-        let leaves = hold.with_holder(|holder| catalog::leaves(holder, &scan.table, Patience::until(cancel)))?;
+        let leaves =
+            hold.with_holder(cancel, |holder| catalog::leaves(holder, &scan.table, Patience::until(cancel)))?;
         // Through the root, the server skips the partitions that a filter rules out, and needs no grant on them.
         if scan.filter.is_none() && leaves.iter().all(|leaf| leaf.access.is_full()) && !leaves.is_empty() {
             return Ok(by_leaf(leaves, chunk_bytes));

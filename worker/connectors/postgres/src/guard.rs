@@ -38,11 +38,7 @@ pub fn run(
         });
         outcome.map_err(|fault| explain(fault, relation, &hold.facts.role))
     })?;
-    if is_changed {
-        Err(changed(relation, "it was rewritten, truncated or replaced, or its partitions changed"))
-    } else {
-        Ok(())
-    }
+    if is_changed { Err(changed("it was rewritten, truncated or replaced, or its partitions changed")) } else { Ok(()) }
 }
 
 /// Gives a row if the relation is not what the snapshot saw.
@@ -75,7 +71,7 @@ fn guard(relation: &Relation, version: u32) -> Statement {
 fn explain(fault: Fault, relation: &Relation, role: &str) -> Fault {
     let name = &relation.name;
     if fault.is_undefined_name() {
-        fault.map(|error| changed(relation, &error.message))
+        fault.map(|error| changed(&error.message))
     } else if fault.is_permission_denied() && relation.kind != RelationKind::View {
         fault.map(|error| error.context(format_args!("this role may need {}", grant_select(name, role))))
     } else if fault.error.kind == ErrorKind::Busy {
@@ -86,6 +82,6 @@ fn explain(fault: Fault, relation: &Relation, role: &str) -> Fault {
     }
 }
 
-pub fn changed(relation: &Relation, how: &str) -> Error {
-    Error::new(ErrorKind::Changed, format!("{} has changed since the snapshot: {how}", relation.name))
+pub fn changed(how: &str) -> Error {
+    Error::new(ErrorKind::Changed, format!("the table has changed since the snapshot: {how}"))
 }

@@ -56,11 +56,11 @@ impl Snapshot for PostgresSnapshot {
     }
 
     fn list(&self, cancel: &Cancel) -> Result<Vec<Listed>> {
-        self.hold.with_holder(|holder| catalog::list(holder, Patience::until(cancel)))
+        self.hold.with_holder(cancel, |holder| catalog::list(holder, Patience::until(cancel)))
     }
 
     fn describe(&self, tables: &[TableName], cancel: &Cancel) -> Result<Vec<Result<SourceTable>>> {
-        self.hold.with_holder(|holder| catalog::describe(holder, tables, Patience::until(cancel)))
+        self.hold.with_holder(cancel, |holder| catalog::describe(holder, tables, Patience::until(cancel)))
     }
 
     fn cut(&self, scan: &Scan, chunk_bytes: u64, cancel: &Cancel) -> Result<Vec<Chunk>> {
@@ -89,7 +89,7 @@ impl Snapshot for PostgresSnapshot {
             guard::run(&self.hold, relation, query, cancel, |reply| match reply {
                 Reply::Row(row) => decoder.push(row, rows),
                 Reply::Columns(fields) if planned.clone().eq(fields.iter().copied()) => Ok(()),
-                Reply::Columns(_) => Err(guard::changed(relation, "a column was replaced or has another type")),
+                Reply::Columns(_) => Err(guard::changed("a column was replaced or has another type")),
             })?;
         }
         Ok(())

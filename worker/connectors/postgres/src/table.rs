@@ -93,11 +93,11 @@ impl Detail {
         }
         if !fixes.is_empty() {
             let fixes = fixes.join(" ");
-            return Err(Error::failed(format!("permission denied for {name}: as its owner, run {fixes}")));
+            return Err(Error::failed(format!("permission denied: as the table's owner, run {fixes}")));
         }
         if self.access.has_row_security {
             return Err(Error::failed(format!(
-                "row-level security could hide rows of {name} from this role: as a superuser, run ALTER ROLE {} \
+                "row-level security could hide rows from this role: as a superuser, run ALTER ROLE {} \
                  BYPASSRLS; or copy a view of the rows that you want",
                 quoted(role)
             )));

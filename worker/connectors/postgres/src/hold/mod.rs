@@ -4,7 +4,8 @@ mod pool;
 mod session;
 mod watch;
 
-use std::sync::{Mutex, MutexGuard, OnceLock, PoisonError};
+use std::sync::{Mutex, MutexGuard, OnceLock, TryLockError};
+use std::time::Duration;
 
 use lakeferry_common::source::{Resolve, SnapshotToken, SourceConfig};
 use lakeferry_common::{Cancel, Error, ErrorKind, Result};
@@ -52,13 +53,29 @@ impl Hold {
     }
 
     /// For catalog queries, which are short and keep no table's lock.
-    pub fn with_holder<T>(&self, call: impl FnOnce(&mut Session) -> Result<T, Fault>) -> Result<T> {
-        self.on_holder(&mut lock(&self.holder), call)
+    pub fn with_holder<T>(&self, cancel: &Cancel, call: impl FnOnce(&mut Session) -> Result<T, Fault>) -> Result<T> {
+        // Whoever has the holder may be waiting on a dead network, so this wait must be open to a cancel.
+        loop {
+            match self.idle_holder() {
+                Some(mut holder) => return self.on_holder(&mut holder, call),
+                None => cancel.check()?,
+            }
+            std::thread::sleep(Duration::from_millis(2));
+        }
     }
 
     /// Does nothing if a call is using the holder, which shows just as well that it is alive.
     fn with_idle_holder(&self, call: impl FnOnce(&mut Session) -> Result<(), Fault>) -> Result<()> {
-        self.holder.try_lock().map_or(Ok(()), |mut holder| self.on_holder(&mut holder, call))
+        self.idle_holder().map_or(Ok(()), |mut holder| self.on_holder(&mut holder, call))
+    }
+
+    /// A panic in a call leaves its session marked unusable, so a poisoned lock does no harm.
+    fn idle_holder(&self) -> Option<MutexGuard<'_, Session>> {
+        match self.holder.try_lock() {
+            Ok(holder) => Some(holder),
+            Err(TryLockError::Poisoned(poisoned)) => Some(poisoned.into_inner()),
+            Err(TryLockError::WouldBlock) => None,
+        }
     }
 
     fn on_holder<T>(&self, holder: &mut Session, call: impl FnOnce(&mut Session) -> Result<T, Fault>) -> Result<T> {
@@ -78,7 +95,7 @@ impl Hold {
         self.check_not_lost()?;
         let loan = self.readers.borrow(cancel, || self.open_reader(cancel));
         let Some(mut loan) = loan.map_err(|error| self.explain(error, cancel))? else {
-            return self.with_holder(call);
+            return self.with_holder(cancel, call);
         };
         call(loan.session()).map_err(|Fault { error, .. }| {
             if error.kind != ErrorKind::Passing || loan.session().is_usable() {
@@ -111,7 +128,7 @@ impl Hold {
         if error.kind != ErrorKind::Passing {
             return error;
         }
-        match self.with_holder(|holder| holder.call(Vec::new(), Patience::until(cancel), |_, _| Ok(()))) {
+        match self.with_holder(cancel, |holder| holder.call(Vec::new(), Patience::until(cancel), |_, _| Ok(()))) {
             Err(loss) if loss.kind == ErrorKind::SnapshotLost => loss,
             _ => error,
         }
@@ -120,9 +137,4 @@ impl Hold {
     fn check_not_lost(&self) -> Result<()> {
         self.loss.get().cloned().map_or(Ok(()), Err)
     }
-}
-
-/// A panic in a call leaves its session marked unusable, so what a mutex guards is still sound.
-fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }

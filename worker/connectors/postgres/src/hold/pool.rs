@@ -1,12 +1,11 @@
 //! A snapshot's reader connections, opened only as calls at the same time need them.
 
 use std::collections::HashMap;
-use std::sync::{Condvar, Mutex, PoisonError};
+use std::sync::{Condvar, Mutex, MutexGuard, PoisonError};
 use std::time::{Duration, Instant};
 
 use lakeferry_common::{Cancel, Result};
 
-use super::lock;
 use super::session::{BackendId, Session};
 use crate::wire::{Fault, TICK};
 
@@ -47,13 +46,13 @@ impl Pool {
         while let Some(mut loan) = self.reserve(cancel)? {
             match loan.session.take().map_or_else(&open, Ok) {
                 Ok(session) => {
-                    lock(&self.state).was_in_the_way.insert(session.facts.backend, false);
+                    self.state().was_in_the_way.insert(session.facts.backend, false);
                     loan.session = Some(session);
                     return Ok(Some(loan));
                 }
                 Err(fault) if fault.is_too_many_connections() => {
                     tracing::info!(error = %fault.error, "going on with fewer connections");
-                    lock(&self.state).refused_at = Some(Instant::now());
+                    self.state().refused_at = Some(Instant::now());
                 }
                 Err(fault) => return Err(fault.error),
             }
@@ -63,7 +62,7 @@ impl Pool {
 
     /// Waits for an idle reader, or for room to open one.
     fn reserve(&self, cancel: &Cancel) -> Result<Option<Loan<'_>>> {
-        let mut state = lock(&self.state);
+        let mut state = self.state();
         loop {
             cancel.check()?;
             let session = state.idle.pop().map(|(session, _)| session);
@@ -79,12 +78,16 @@ impl Pool {
         }
     }
 
+    fn state(&self) -> MutexGuard<'_, State> {
+        self.state.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
     pub fn note_in_the_way(&self, reader: BackendId) {
-        lock(&self.state).was_in_the_way.entry(reader).and_modify(|seen| *seen = true);
+        self.state().was_in_the_way.entry(reader).and_modify(|seen| *seen = true);
     }
 
     pub fn close_idle(&self) {
-        lock(&self.state).idle.retain(|(_, since)| since.elapsed() < KEEP_IDLE);
+        self.state().idle.retain(|(_, since)| since.elapsed() < KEEP_IDLE);
     }
 }
 
@@ -95,13 +98,13 @@ impl Loan<'_> {
 
     pub fn was_in_the_way(&mut self) -> bool {
         let reader = self.session().facts.backend;
-        lock(&self.pool.state).was_in_the_way.get(&reader) == Some(&true)
+        self.pool.state().was_in_the_way.get(&reader) == Some(&true)
     }
 }
 
 impl Drop for Loan<'_> {
     fn drop(&mut self) {
-        let mut state = lock(&self.pool.state);
+        let mut state = self.pool.state();
         state.lent -= 1;
         if let Some(session) = self.session.take() {
             state.was_in_the_way.remove(&session.facts.backend);
