@@ -136,7 +136,8 @@ fn open_root(location: &str) -> Result<Folder> {
     let shown = root.to_string();
     if shown.contains('\\') || percent_decode_str(&shown).ne(shown.bytes()) {
         return Err(Error::usage(format!(
-            "Delta readers would misread the path {shown}: choose one without a backslash or a '%' before two hex digits"
+            "Delta readers would misread the path {shown}: choose one without a backslash or a '%' before two \
+             hex digits"
         )));
     }
     Ok(root)

@@ -126,7 +126,10 @@ mod tests {
         #![proptest_config(seeded())]
 
         #[test]
-        fn different_names_get_different_safe_folders(a in "[a./%_ \n]{0,4}|é{99,140}", b in "[a./%_ \n]{0,4}|é{99,140}") {
+        fn different_names_get_different_safe_folders(
+            a in "[a./%_ \n]{0,4}|é{99,140}",
+            b in "[a./%_ \n]{0,4}|é{99,140}",
+        ) {
             let folder = folder_name(&a);
             prop_assert_eq!(a == b, folder == folder_name(&b));
             prop_assert!(!folder.is_empty() && folder.len() <= 255);
@@ -134,7 +137,9 @@ mod tests {
         }
 
         #[test]
-        fn columns_get_distinct_names_and_are_found_again_in_any_order(asked in prop::collection::btree_set("[aAéÉ]{0,2}", 1..12)) {
+        fn columns_get_distinct_names_and_are_found_again_in_any_order(
+            asked in prop::collection::btree_set("[aAéÉ]{0,2}", 1..12),
+        ) {
             let mut asked = columns(&Vec::from_iter(asked));
             let mut names = name_columns(&asked);
             let folded: HashSet<_> = names.iter().map(|name| name.to_lowercase()).collect();

@@ -35,8 +35,18 @@ impl<'a> RunNote<'a> {
         Self { folder: root.child(OWN_FOLDER), job, prefix: format!("run-{:016x}.", Digest::of(job).0) }
     }
 
+    /// The first probe has a fixed name, so the next run removes one that a killed process left.
+    /// The job's other workers share that name, so a "no" is confirmed under one of its own.
     pub fn check_store(&self) -> Result<()> {
-        self.folder.check_create(&format!("{}{}.probe", self.prefix, uuid::Uuid::new_v4()))
+        let honours = |name: &str| self.folder.honours_create(&format!("{}{name}", self.prefix));
+        if honours("probe")? || honours(&format!("probe-{}", uuid::Uuid::new_v4()))? {
+            return Ok(());
+        }
+        Err(Error::failed(format!(
+            "the store at {} ignores conditional writes (If-None-Match), so one commit could overwrite another: use \
+             a store that honours them",
+            self.folder
+        )))
     }
 
     pub fn begin(&self, run: RunId, options: Digest) -> Result<RunId> {

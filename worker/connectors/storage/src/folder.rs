@@ -8,7 +8,7 @@ use std::time::Duration;
 
 use bytes::Bytes;
 use futures::{StreamExt, TryStreamExt, stream};
-use lakeferry_common::{Context, Error, Result};
+use lakeferry_common::{Context, Error, ErrorKind, Result};
 use object_store::path::Path;
 use object_store::{ObjectStore, ObjectStoreExt, PutMode};
 use percent_encoding::percent_decode_str;
@@ -144,9 +144,14 @@ impl Folder {
                 None => paths.push(self.path(&entry.name)?),
             }
         }
-        let deleted = self.store.client.delete_stream(stream::iter(paths).map(Ok).boxed());
-        block_on(deleted.map(|outcome| unless_missing(outcome).map(drop)).try_collect())
-            .map_err(|error| self.fault("deleting from", &error))
+        let delete = || {
+            let deleted = self.store.client.delete_stream(stream::iter(paths.clone()).map(Ok).boxed());
+            block_on(deleted.map(|outcome| unless_missing(outcome).map(drop)).try_collect())
+                .map_err(|error| self.fault("deleting from", &error))
+        };
+        // MinIO resets a connection after refusing a conditional write on it, and object_store does
+        // not repeat a bulk delete, which is a POST.
+        delete().or_else(|error| if error.kind == ErrorKind::Passing { delete() } else { Err(error) })
     }
 
     /// Whether it is a local directory that does not exist. An object store has no such thing.
@@ -163,21 +168,15 @@ impl Folder {
         }
     }
 
-    /// Fails if the store would let [`Self::create`] replace a file. `probe` names a file that no one else uses.
-    pub fn check_create(&self, probe: &str) -> Result<()> {
+    /// Whether [`Self::create`] leaves an existing file alone. Writes and deletes the file `probe`,
+    /// and can wrongly say no if someone else deletes that meanwhile.
+    pub fn honours_create(&self, probe: &str) -> Result<bool> {
         if self.is_local() {
-            return Ok(());
+            return Ok(true);
         }
-        self.create(probe, Bytes::from_static(b"first"))?;
-        let replaced = self.create(probe, Bytes::from_static(b"second"));
+        let created_twice = self.create(probe, Bytes::new())? && self.create(probe, Bytes::new())?;
         self.delete([Entry::named(probe)])?;
-        if replaced? {
-            return Err(Error::failed(format!(
-                "the store at {self} ignores conditional writes (If-None-Match), so one commit could overwrite \
-                 another: use a store that honours them"
-            )));
-        }
-        Ok(())
+        Ok(!created_twice)
     }
 
     pub fn is_local(&self) -> bool {

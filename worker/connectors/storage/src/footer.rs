@@ -10,7 +10,8 @@ use url::Position;
 use crate::{Folder, block_on};
 
 impl Folder {
-    /// The rows in the Parquet file of `bytes` bytes at `link`: a URL in this bucket, relative to the folder or absolute.
+    /// The rows in the Parquet file of `bytes` bytes at `link`: a URL in this bucket,
+    /// relative to the folder or absolute.
     pub fn parquet_rows(&self, link: &str, bytes: u64) -> Result<u64> {
         let doing = format!("reading a Parquet footer in {self}");
         let url = self.url().join(link).or_failed(&doing)?;

@@ -1,21 +1,27 @@
 //! Locations, and what each kind of failure is called. The remote stores here are canned replies.
 
-use std::io::{BufRead, BufReader, Write};
-use std::net::TcpListener;
+use std::io::{BufRead, BufReader, Read, Write};
+use std::net::{TcpListener, TcpStream};
 
 use lakeferry_common::{Error, ErrorKind};
-use lakeferry_storage::Folder;
+use lakeferry_storage::{Entry, Folder};
 use tokio::runtime::Runtime;
 
 const SECRET: &str = "c2VjcmV0+c2VjcmV0";
 
 /// An endpoint that answers every request in the same way.
 fn server(status: &'static str, body: String) -> String {
+    server_after_resets(0, status, body)
+}
+
+fn server_after_resets(resets: usize, status: &'static str, body: String) -> String {
     let listener = TcpListener::bind("127.0.0.1:0").unwrap();
     let endpoint = format!("http://{}", listener.local_addr().unwrap());
     std::thread::spawn(move || {
+        // Closing a connection with bytes unread resets it.
+        listener.incoming().flatten().take(resets).for_each(|connection| drop(connection.peek(&mut [0])));
         for mut connection in listener.incoming().flatten() {
-            BufReader::new(&connection).lines().map_while(Result::ok).find(String::is_empty);
+            read_request(&connection);
             if !status.is_empty() {
                 let length = body.len();
                 write!(connection, "HTTP/1.1 {status}\r\nConnection: close\r\nContent-Length: {length}\r\n\r\n{body}")
@@ -24,6 +30,13 @@ fn server(status: &'static str, body: String) -> String {
         }
     });
     endpoint
+}
+
+fn read_request(connection: &TcpStream) {
+    let mut reader = BufReader::new(connection);
+    let headers = reader.by_ref().lines().map_while(Result::ok).take_while(|line| !line.is_empty());
+    let length = headers.filter_map(|line| line.strip_prefix("content-length: ")?.parse().ok()).last();
+    reader.read_exact(&mut vec![0; length.unwrap_or(0)]).unwrap();
 }
 
 fn hanging_up() -> String {
@@ -104,4 +117,16 @@ fn a_missing_file_is_no_error() {
     let _context = runtime.enter();
     let folder = Folder::open(&s3(&server("404 Not Found", "<Code>NoSuchKey</Code>".to_owned()))).unwrap();
     assert_eq!(folder.read("file").unwrap(), None);
+}
+
+#[test]
+fn a_delete_outlasts_one_reset_connection() {
+    let runtime = Runtime::new().unwrap();
+    let _context = runtime.enter();
+    let delete = |resets| {
+        let reply = "<DeleteResult><Deleted><Key>lake/file</Key></Deleted></DeleteResult>".to_owned();
+        Folder::open(&s3(&server_after_resets(resets, "200 OK", reply))).unwrap().delete([Entry::named("file")])
+    };
+    assert_eq!(delete(1), Ok(()));
+    assert_eq!(delete(usize::MAX).unwrap_err().kind, ErrorKind::Passing);
 }

@@ -135,7 +135,11 @@ fn an_empty_replace_still_commits_a_change_of_the_markers_flags() {
 
 #[test]
 fn a_new_table_gets_the_lowest_protocol_that_serves() {
-    let listed = |features: &[&str]| json!({"minReaderVersion": 3, "minWriterVersion": 7, "readerFeatures": features, "writerFeatures": features});
+    let listed = |names: &[&str]| {
+        json!({
+            "minReaderVersion": 3, "minWriterVersion": 7, "readerFeatures": names, "writerFeatures": names
+        })
+    };
     for (specs, protocol) in [
         (&["a.b timestamptz"][..], json!({"minReaderVersion": 1, "minWriterVersion": 2})),
         (&["a b int"], json!({"minReaderVersion": 2, "minWriterVersion": 5})),

@@ -151,7 +151,9 @@ fn a_change_feed_allows_only_new_columns() {
 fn rows_are_counted_without_statistics_and_less_their_deletion_vectors() {
     let lake = table(listed(&["deletionVectors"], &["deletionVectors"]), &[id()], json!({}));
     let mut add = foreign_file(&lake, &[1, 2, 3], true);
-    let vector = json!({"storageType": "u", "pathOrInlineDv": "ab^-aqEH.-t@S}K{vb[*k^", "offset": 1, "sizeInBytes": 34, "cardinality": 1});
+    let vector = json!({
+        "storageType": "u", "pathOrInlineDv": "ab^-aqEH.-t@S}K{vb[*k^", "offset": 1, "sizeInBytes": 34, "cardinality": 1
+    });
     add["deletionVector"] = vector.clone();
     lake.foreign_commit(1, &[json!({"add": add})]);
 
@@ -194,7 +196,7 @@ fn checkpoints_follow_the_tables_interval_under_any_numbered_protocol() {
         (0..=2).for_each(|version| std::fs::remove_file(lake.commit_path(version)).unwrap());
         assert_eq!(lake.ids(), [1, 2]);
 
-        // The features that this adds to show which protocol the checkpoint kept.
+        // Raising the protocol lists its features, which shows the version that the checkpoint kept.
         lake.commit(&lake.plan(Replace, &columns(&["at timestamp"])).unwrap());
         let features = &lake.actions(3, "protocol")[0]["writerFeatures"];
         assert_eq!(features.as_array().unwrap().contains(&json!("checkConstraints")), writer >= 3);

@@ -87,7 +87,8 @@ proptest! {
     fn shortened_text_still_bounds_every_value(
         values in prop::collection::vec("z{58,66}[\\x00a\\x7Fé\\x{7FF}\\x{D7FF}\\x{FFFF}😀\\x{10FFFF}]{0,6}", 1..5)
     ) {
-        let statistics: Value = serde_json::from_str(&statistics("text", Arc::new(StringArray::from(values.clone())))).unwrap();
+        let statistics = statistics("text", Arc::new(StringArray::from(values.clone())));
+        let statistics: Value = serde_json::from_str(&statistics).unwrap();
         let bound = |kind: &str| statistics[kind]["c"].as_str().unwrap();
         for value in &values {
             prop_assert!((bound("minValues")..=bound("maxValues")).contains(&value.as_str()));
