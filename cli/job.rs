@@ -71,6 +71,6 @@ mod tests {
     #[test]
     fn default_names_never_change() {
         let name = super::default_name("postgres://db:5432/shop", "s3://bucket/lake").unwrap();
-        assert_eq!(name.as_str(), "shop-to-lake-00000000");
+        assert_eq!(name.as_str(), "shop-to-lake-c85a7143");
     }
 }

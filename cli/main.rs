@@ -23,6 +23,8 @@ const WRONG_USAGE: u8 = 2;
 
 fn main() -> ExitCode {
     allocator::tune();
+    // Only the tests' build has failpoints.
+    let _failpoints = fail::has_failpoints().then(fail::FailScenario::setup);
     let mut command = args::parse();
     run(&mut command).unwrap_or_else(|error| {
         output::error(&error, command.wants_json());

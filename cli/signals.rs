@@ -7,6 +7,8 @@ use tokio::signal::unix::{SignalKind, signal};
 pub fn on_stop() -> Result<Cancel> {
     let listen = |kind| signal(kind).or_failed("listening for signals");
     let (mut interrupt, mut terminate) = (listen(SignalKind::interrupt())?, listen(SignalKind::terminate())?);
+    // With a handler, a write past the file size limit gives an error rather than ending the process.
+    drop(listen(SignalKind::from_raw(libc::SIGXFSZ))?);
     let stop = Cancel::default();
     let signalled = stop.clone();
     tokio::spawn(async move {

@@ -23,7 +23,11 @@ pub(super) fn run(report: &JobReport) -> String {
     let copied = report.tables.iter().filter(|table| table.status == Status::Ok).count();
     let of = if copied < report.tables.len() { format!("{copied} of ") } else { String::new() };
     let JobSummary { job, status, seconds, rows, tables: total, .. } = report.summary();
-    format!("{tables}Job {job}: {status}. {of}{}, {} rows, {seconds:.1} s.\n", counted(total, "table"), count(rows))
+    format!(
+        "{tables}Job {job}: {status}. {of}{}, {}, {seconds:.1} s.\n",
+        counted(total, "table"),
+        counted(rows as usize, "row")
+    )
 }
 
 pub fn submitted(report: &JobReport, format: Format) {

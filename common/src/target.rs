@@ -18,10 +18,6 @@ pub struct TargetConfig {
 }
 
 pub trait Target: Send + Sync {
-    /// Fails, naming the cause, if commits could not be made safely here. Called once before a run
-    /// stages anything, and never by `plan`: it may write and remove a probe.
-    fn check(&self) -> Result<()>;
-
     /// The table's real location or name. It depends on nothing but `table`.
     fn locate(&self, table: &TableName) -> String;
 
@@ -48,9 +44,10 @@ pub trait Target: Send + Sync {
     /// The caller knows that no one can still commit them.
     fn discard(&self, table: &TableName, run: Option<RunId>) -> Result<()>;
 
-    /// Notes durably that `run` has begun, and returns it. If a run with the same `options` was
-    /// noted and never ended, returns that one instead: the caller is resuming it.
-    fn begin_run(&self, run: RunId, options: Digest) -> Result<RunId>;
+    /// Notes durably that `run` has begun, and returns it. If a run from the same `source` is still
+    /// noted, returns that one instead, for the caller to resume: unless it is `ended`, whose note a
+    /// worker wrote late. Fails, naming the cause, if commits could not be made safely here.
+    fn begin_run(&self, run: RunId, source: Digest, ended: Option<RunId>) -> Result<RunId>;
 
     /// Removes that note, if there is one.
     fn end_run(&self) -> Result<()>;

@@ -50,8 +50,11 @@ impl Telemetry {
             telemetry.metrics = Some(provider);
         }
         let ours = |level| Targets::new().with_target(SCOPE, level);
-        let log =
-            tracing_subscriber::fmt::layer().with_writer(std::io::stderr).with_target(false).with_filter(ours(level));
+        let log = tracing_subscriber::fmt::layer()
+            .with_writer(std::io::stderr)
+            .with_ansi(false)
+            .with_target(false)
+            .with_filter(ours(level));
         let spans = telemetry.traces.as_ref().map(|provider| {
             tracing_opentelemetry::layer().with_tracer(provider.tracer(SCOPE)).with_filter(ours(LevelFilter::INFO))
         });

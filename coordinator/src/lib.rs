@@ -8,6 +8,8 @@ mod presence;
 mod raft;
 mod scheduler;
 mod shared;
+#[cfg(test)]
+mod simulation;
 mod views;
 
 use std::collections::BTreeMap;

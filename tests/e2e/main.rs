@@ -1,7 +1,13 @@
 //! End-to-end tests: the real binary against real servers, checked by independent readers.
 //! Run them with `tests/run`.
 
+mod cluster;
+mod commands;
 mod conformance;
+mod delta;
 mod filters;
 mod harness;
+mod postgres;
+mod resume;
+mod security;
 mod sqlite;

@@ -28,6 +28,8 @@ pub struct RunInfo {
     pub id: RunId,
     /// The run whose appends this one carries on: itself, unless that one's end was never seen.
     pub origin: RunId,
+    /// The origin of the job's last run that is known to be over.
+    pub ended: Option<RunId>,
     pub purpose: Purpose,
     /// What `now()` means.
     pub started: DateTime<Utc>,
@@ -100,9 +102,9 @@ pub enum Outcome {
         token: Option<SnapshotToken>,
         tables: Vec<(TableName, Result<Survey>)>,
     },
-    /// Has the origin that the target has noted, if the job appends.
+    /// Has the origin that the target has noted.
     Prepared {
-        origin: Option<RunId>,
+        origin: RunId,
         tables: Vec<(TableId, Result<Preparation>)>,
     },
     /// In the order of the task's items.

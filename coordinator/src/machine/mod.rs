@@ -71,7 +71,11 @@ impl State {
             Command::Request(request) => return self.serve(request, now, effects),
             Command::Join(worker) => {
                 if self.cluster.workers.get(&worker.id) != Some(&worker) {
-                    self.forget(worker.id, now, effects);
+                    // An embedded worker is the only one, whatever id its directory last had.
+                    let replaced = |id: &WorkerId| *id == worker.id || worker.address.is_none();
+                    for id in self.cluster.workers.keys().copied().filter(replaced).collect::<Vec<_>>() {
+                        self.forget(id, now, effects);
+                    }
                     self.cluster.workers.insert(worker.id, worker);
                 }
             }

@@ -28,8 +28,7 @@ impl Run {
                 self.start_round(epoch, lease.worker, token);
             }
             (Assignment::Prepare(_), Outcome::Prepared { origin, tables }) => {
-                self.noted |= origin.is_some();
-                self.info.origin = origin.unwrap_or(self.info.origin);
+                (self.info.origin, self.noted) = (origin, self.info.purpose == Purpose::Sync);
                 tables.into_iter().for_each(|(id, result)| self.prepared(id, result, now));
             }
             (Assignment::Extract { parts, .. }, Outcome::Extracted(results)) => {

@@ -64,7 +64,7 @@ impl Run {
         let Submission { attempt, purpose, detached, trace, .. } = submission;
         Self {
             spec,
-            info: RunInfo { id: attempt, origin: attempt, purpose, started: now, trace },
+            info: RunInfo { id: attempt, origin: attempt, ended: None, purpose, started: now, trace },
             attempt,
             attempt_started: now,
             changed_at: now,
@@ -96,9 +96,11 @@ impl Run {
             self.info = RunInfo { trace: self.info.trace.take(), ..last.info };
             last.tables.iter_mut().for_each(Table::resume);
             (self.tables, self.abandoned, self.noted) = (last.tables, last.abandoned, last.noted);
-        } else if last.info.purpose == Purpose::Sync && !last.acknowledged {
-            // Its client died before it saw the end, so to the user this is the same run again.
-            self.info.origin = last.info.origin;
+        } else if !last.acknowledged || !last.noted {
+            // Its client died before it saw the end, or it never began: to the user this is the same run again.
+            (self.info.origin, self.info.ended) = (last.info.origin, last.info.ended);
+        } else {
+            self.info.ended = Some(last.info.origin);
         }
     }
 

@@ -69,7 +69,7 @@ impl Log {
                 // The first vote or entry syncs it.
                 let mut batch = LogBatch::default();
                 batch.put(GROUP, IDENTITY_KEY.to_vec(), json::encode(&claimed)).or_failed(WRITING)?;
-                engine.write(&mut batch, false).or_failed(WRITING)?;
+                engine.write(&mut batch, false).map_err(disk_fault)?;
                 claimed.members
             }
             (None, None) => Vec::new(),
@@ -154,12 +154,12 @@ impl Log {
         }
         self.write(batch, true)?;
         self.snapshot = metadata;
-        self.engine.purge_expired_files().map(drop).or_failed(WRITING)
+        self.engine.purge_expired_files().map(drop).map_err(disk_fault)
     }
 
     fn write(&self, mut batch: LogBatch, sync: bool) -> Result<()> {
         batch.put_message(GROUP, HARD_STATE_KEY.to_vec(), &self.hard_state).or_failed(WRITING)?;
-        self.engine.write(&mut batch, sync).map(drop).or_failed(WRITING)
+        self.engine.write(&mut batch, sync).map(drop).map_err(disk_fault)
     }
 }
 
@@ -205,6 +205,15 @@ impl raft::Storage for Log {
     fn snapshot(&self, least_index: u64, _to: u64) -> raft::Result<Snapshot> {
         let stored = self.stored_snapshot().map_err(storage_error)?.filter(|_| self.snapshot.index >= least_index);
         stored.ok_or(StorageError::SnapshotTemporarilyUnavailable.into())
+    }
+}
+
+/// The library prints an I/O error in its debug form, which hides the cause.
+fn disk_fault(error: raft_engine::Error) -> Error {
+    match error {
+        raft_engine::Error::Io(error) => Error::failed(format!("{WRITING}: {}", error.kind())),
+        raft_engine::Error::TryAgain(_) => Error::failed(format!("{WRITING}: no space left on device")),
+        error => Error::failed(format!("{WRITING}: {error}")),
     }
 }
 

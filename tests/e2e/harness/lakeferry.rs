@@ -61,10 +61,9 @@ impl Lakeferry {
     #[expect(unsafe_code, reason = "the standard library sets no resource limits")]
     pub fn limit_file_size(mut self, bytes: u64) -> Self {
         let limit = libc::rlimit { rlim_cur: bytes, rlim_max: bytes };
-        // SAFETY: both are bare system calls, which may be made between fork and exec.
+        // SAFETY: it is a bare system call, which may be made between fork and exec.
         unsafe {
             self.0.pre_exec(move || {
-                libc::signal(libc::SIGXFSZ, libc::SIG_IGN);
                 libc::setrlimit(libc::RLIMIT_FSIZE, &limit);
                 Ok(())
             });

@@ -2,6 +2,8 @@
 //!
 //! `tests/run` installs the tools and names them in the environment.
 
+mod azurite;
+mod cluster;
 mod delta;
 mod janitor;
 mod lakeferry;
@@ -12,8 +14,11 @@ mod reader;
 mod report;
 mod self_test;
 mod sqlite;
+mod store_proxy;
 mod wait;
 
+pub use self::azurite::*;
+pub use self::cluster::*;
 pub use self::delta::*;
 pub use self::lakeferry::*;
 pub use self::minio::*;
@@ -21,4 +26,5 @@ pub use self::postgres::*;
 pub use self::process::*;
 pub use self::report::*;
 pub use self::sqlite::*;
+pub use self::store_proxy::*;
 pub use self::wait::*;

@@ -25,6 +25,7 @@ fn apply(task: &TaskContext, target: &dyn Target, batch: &Batch) -> Result<Appli
     if inserted != batch.marker.rows {
         return Err(Error::failed(format!("the files hold {inserted} rows, not the {} counted", batch.marker.rows)));
     }
+    tracing::debug!("committing batch {}", batch.marker.batch);
     let published = match target.commit(batch)? {
         Commit::Done { version, deleted, rows } => Published { version, inserted, deleted, rows },
         Commit::Conflict => return Ok(Application::Void("someone else changed the target table".to_owned())),

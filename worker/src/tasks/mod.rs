@@ -55,7 +55,7 @@ pub async fn run(task: &Arc<TaskContext>, work: Work) -> Outcome {
             Work::Apply(batches) => apply::run(task, batches).await,
             Work::Finish(cleanup) => finish::run(task, cleanup).await,
         };
-        tracing::debug!("took {:.1?}", started.elapsed());
+        tracing::debug!("{kind} took {:.1?}", started.elapsed());
         outcome.unwrap_or_else(Outcome::Failed)
     };
     let outcome = working.instrument(continue_trace(span, task.run.trace.as_ref())).await;

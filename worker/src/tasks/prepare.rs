@@ -16,8 +16,7 @@ use super::TaskContext;
 use super::selection::target_column;
 
 pub async fn run(task: &Arc<TaskContext>, items: Vec<PrepareItem>) -> Result<Outcome> {
-    let appends = items.iter().any(|item| task.job.options_for(&item.scan.table.name).mode == Some(Mode::Append));
-    let (target, origin) = task.blocking(move |task| open(task, appends)).await?;
+    let (target, origin) = task.blocking(open).await?;
     let ids: Vec<_> = items.iter().map(|item| item.table).collect();
     let results = task.each(items, move |task, item| prepare(task, &*target, origin, item)).await;
     Ok(Outcome::Prepared { origin, tables: ids.into_iter().zip(results).collect() })
@@ -25,18 +24,16 @@ pub async fn run(task: &Arc<TaskContext>, items: Vec<PrepareItem>) -> Result<Out
 
 /// An append that is cut short must not add its finished tables again, even if the state directory
 /// is lost. So the target keeps a note of the run until it ends.
-fn open(task: &TaskContext, appends: bool) -> Result<(Arc<dyn Target>, Option<RunId>)> {
-    let target = task.target()?;
-    if task.run.purpose != Purpose::Sync {
-        return Ok((target, None));
-    }
-    target.check()?;
-    let origin =
-        appends.then(|| target.begin_run(task.run.origin, Digest::of(&task.job.source_identity))).transpose()?;
+fn open(task: &TaskContext) -> Result<(Arc<dyn Target>, RunId)> {
+    let (target, run) = (task.target()?, &task.run);
+    let origin = match run.purpose {
+        Purpose::Sync => target.begin_run(run.origin, Digest::of(&task.job.source_identity), run.ended)?,
+        Purpose::Plan | Purpose::Drop => run.origin,
+    };
     Ok((target, origin))
 }
 
-fn prepare(task: &TaskContext, target: &dyn Target, origin: Option<RunId>, item: PrepareItem) -> Result<Preparation> {
+fn prepare(task: &TaskContext, target: &dyn Target, origin: RunId, item: PrepareItem) -> Result<Preparation> {
     let options = task.job.options_for(&item.scan.table.name);
     let location = target.locate(&options.target_name(&item.scan.table.name));
     let (plan, existing) = match plan(task, target, origin, item.scan, &options) {
@@ -49,6 +46,10 @@ fn prepare(task: &TaskContext, target: &dyn Target, origin: Option<RunId>, item:
     let names =
         plan.scan.columns.iter().zip(&plan.target.columns).map(|(from, to)| (from.name.clone(), to.name.clone()));
     let renamed_columns = names.filter(|(from, to)| from != to).collect();
+    // A commit made just before the interruption may not have been swept after.
+    if task.run.purpose == Purpose::Sync && (item.earlier.is_some() || origin != task.run.id) {
+        target.sweep(&plan.target.name)?;
+    }
     let appended = plan.previous.filter(|previous| plan.write == Write::Append && previous.run == plan.marker.run);
     let verdict = match (task.run.purpose, appended, existing) {
         (Purpose::Plan, _, existing) => Verdict::Described(describe(target, &plan, existing.is_some())),
@@ -64,7 +65,7 @@ fn prepare(task: &TaskContext, target: &dyn Target, origin: Option<RunId>, item:
 fn plan(
     task: &TaskContext,
     target: &dyn Target,
-    origin: Option<RunId>,
+    origin: RunId,
     mut scan: Scan,
     options: &TableOptions,
 ) -> Result<(TablePlan, Option<Existing>)> {
@@ -81,7 +82,7 @@ fn plan(
         check_may_replace(&target.locate(&name), previous, &scan)?;
     }
     // Appending other rows, from another source or with another limit, is another run.
-    let run = (origin.unwrap_or(task.run.id), write, &task.job.source_identity, &scan.table.name, scan.limit);
+    let run = (origin, write, &task.job.source_identity, &scan.table.name, scan.limit);
     let marker = Marker {
         batch: previous.map_or(BatchNumber(1), |previous| previous.batch.next()),
         id: BatchId::random(),
@@ -111,7 +112,6 @@ fn recall(target: &dyn Target, plan: TablePlan, marker: Marker) -> Result<Publis
     let Commit::Done { version, deleted, rows } = target.commit(&batch)? else {
         return Err(Error::passing("the target table changed while it was being read"));
     };
-    target.sweep(&batch.table.name)?;
     Ok(Published { version, inserted: marker.rows, deleted, rows })
 }
 

@@ -1,5 +1,6 @@
 //! Takes a snapshot, and describes and cuts the job's tables under it.
 
+use lakeferry_common::job::Mode;
 use lakeferry_common::protocol::{Outcome, Survey};
 use lakeferry_common::schema::TableName;
 use lakeferry_common::source::{Filter, Scan, Snapshot, SourceTable};
@@ -40,6 +41,11 @@ fn survey(task: &TaskContext, snapshot: &dyn Snapshot, mut table: SourceTable, r
     }
     if !options.key.is_empty() {
         table.key = options.key;
+    }
+    if options.mode == Some(Mode::Append) && options.filter.is_some() {
+        return Err(Error::usage(
+            "--mode append cannot yet replace the rows that --where matches: use one or the other",
+        ));
     }
     let filter = options.filter.map(|text| Filter { text, now: task.run.started });
     if let Some(filter) = &filter {

@@ -58,10 +58,6 @@ impl Lake {
 }
 
 impl Target for Lake {
-    fn check(&self) -> Result<()> {
-        self.run_note()?.check_store()
-    }
-
     fn locate(&self, table: &TableName) -> String {
         names::table_folder(&lock(&self.opened).1, table).to_string()
     }
@@ -121,8 +117,8 @@ impl Target for Lake {
         Ok(())
     }
 
-    fn begin_run(&self, run: RunId, options: Digest) -> Result<RunId> {
-        self.run_note()?.begin(run, options)
+    fn begin_run(&self, run: RunId, source: Digest, ended: Option<RunId>) -> Result<RunId> {
+        self.run_note()?.begin(run, source, ended)
     }
 
     fn end_run(&self) -> Result<()> {

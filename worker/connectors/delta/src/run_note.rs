@@ -1,4 +1,4 @@
-//! The files that a job keeps under `ROOT/_lakeferry` while it runs.
+//! The note that a job keeps under `ROOT/_lakeferry` while it runs.
 
 use lakeferry_common::ids::{Digest, JobName, RunId};
 use lakeferry_common::{Error, Result, json};
@@ -15,7 +15,7 @@ struct Note {
     /// For a person who comes across the file.
     job: JobName,
     run: RunId,
-    options: Digest,
+    source: Digest,
 }
 
 #[derive(Deserialize)]
@@ -35,40 +35,40 @@ impl<'a> RunNote<'a> {
         Self { folder: root.child(OWN_FOLDER), job, prefix: format!("run-{:016x}.", Digest::of(job).0) }
     }
 
-    /// The first probe has a fixed name, so the next run removes one that a killed process left.
-    /// The job's other workers share that name, so a "no" is confirmed under one of its own.
-    pub fn check_store(&self) -> Result<()> {
-        let honours = |name: &str| self.folder.honours_create(&format!("{}{name}", self.prefix));
-        if honours("probe")? || honours(&format!("probe-{}", uuid::Uuid::new_v4()))? {
-            return Ok(());
-        }
-        Err(Error::failed(format!(
-            "the store at {} ignores conditional writes (If-None-Match), so one commit could overwrite another: use \
-             a store that honours them",
-            self.folder
-        )))
-    }
-
-    pub fn begin(&self, run: RunId, options: Digest) -> Result<RunId> {
+    pub fn begin(&self, run: RunId, source: Digest, ended: Option<RunId>) -> Result<RunId> {
         let name = format!("{}json", self.prefix);
-        if let Some(bytes) = self.folder.read(&name)? {
-            if !json::decode::<Versioned>(&bytes).is_ok_and(|note| note.format == FORMAT) {
-                return Err(Error::failed(format!(
-                    "{}/{name} is damaged, or was written by a newer Lakeferry: upgrade, or delete it to start the \
-                     interrupted run afresh",
-                    self.folder
-                )));
-            }
-            let noted: Note = json::decode(&bytes)?;
-            if noted.options == options {
-                return Ok(noted.run);
-            }
+        let unfinished = self.read(&name)?.filter(|note| note.source == source && Some(note.run) != ended);
+        let is_noted = unfinished.is_some();
+        let note = unfinished.unwrap_or_else(|| Note { format: FORMAT, job: self.job.clone(), run, source });
+        let contents = || json::encode(&note).into();
+        if !is_noted {
+            self.folder.write(&name, contents())?;
         }
-        self.folder.write(&name, json::encode(&Note { format: FORMAT, job: self.job.clone(), run, options }).into())?;
-        Ok(run)
+        // The note exists now, so it also shows whether the store keeps one commit from replacing another.
+        if !self.folder.is_local() && self.folder.create(&name, contents())? {
+            self.end()?;
+            return Err(Error::failed(format!(
+                "the store at {} ignores conditional writes (If-None-Match), so one commit could overwrite another: \
+                 use a store that honours them",
+                self.folder
+            )));
+        }
+        Ok(note.run)
     }
 
-    /// Also removes any probe or half-written note that a killed process left.
+    fn read(&self, name: &str) -> Result<Option<Note>> {
+        let Some(bytes) = self.folder.read(name)? else { return Ok(None) };
+        if !json::decode::<Versioned>(&bytes).is_ok_and(|note| note.format == FORMAT) {
+            return Err(Error::failed(format!(
+                "{}/{name} is damaged, or was written by a newer Lakeferry: upgrade, or delete it to start the \
+                 interrupted run afresh",
+                self.folder
+            )));
+        }
+        json::decode(&bytes).map(Some)
+    }
+
+    /// Also removes any half-written note that a killed process left.
     pub fn end(&self) -> Result<()> {
         self.folder.delete(self.folder.list()?.into_iter().filter(|entry| entry.name.starts_with(&self.prefix)))?;
         self.folder.remove_if_empty();

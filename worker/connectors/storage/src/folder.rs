@@ -168,17 +168,6 @@ impl Folder {
         }
     }
 
-    /// Whether [`Self::create`] leaves an existing file alone. Writes and deletes the file `probe`,
-    /// and can wrongly say no if someone else deletes that meanwhile.
-    pub fn honours_create(&self, probe: &str) -> Result<bool> {
-        if self.is_local() {
-            return Ok(true);
-        }
-        let created_twice = self.create(probe, Bytes::new())? && self.create(probe, Bytes::new())?;
-        self.delete([Entry::named(probe)])?;
-        Ok(!created_twice)
-    }
-
     pub fn is_local(&self) -> bool {
         self.url.scheme() == "file"
     }

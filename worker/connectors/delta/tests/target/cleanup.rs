@@ -101,10 +101,13 @@ fn committed_files_outlive_a_marker_that_another_tool_dropped() {
 }
 
 #[test]
-fn a_run_is_resumed_only_with_the_same_options_and_until_it_ends() {
+fn a_run_is_resumed_only_from_the_same_source_and_until_it_ends() {
     let lake = Lake::new();
-    let begin = |job: &str, run, options| lake.as_job(job).target.begin_run(RunId(run), Digest(options)).unwrap().0;
-    assert_eq!(begin("job", 1, 10), 1);
+    let begin = |job: &str, run, source| {
+        lake.as_job(job).target.begin_run(RunId(run), Digest(source), Some(RunId(9))).unwrap().0
+    };
+    assert_eq!(begin("job", 9, 10), 9);
+    assert_eq!(begin("job", 1, 10), 1, "the note of a run that has ended counts for nothing");
     assert_eq!(begin("job", 2, 10), 1);
     assert_eq!(begin("job", 3, 11), 3);
     assert_eq!(begin("other", 4, 11), 4);
