@@ -17,6 +17,9 @@ use super::retry::{Retry, may_pass};
 use super::run::{Round, Run};
 use super::table::{Phase, Table};
 
+/// A table that changed is no fault of anyone's, so it is planned again even with `--retries 0`.
+const LEAST_REPLANS: u32 = 3;
+
 impl Run {
     pub(super) fn complete(&mut self, epoch: Epoch, outcome: Outcome, now: DateTime<Utc>) {
         let Some(lease) = self.leases.remove(&epoch) else { return };
@@ -194,7 +197,7 @@ impl Run {
 
     fn replan(&mut self, id: TableId, why: Error) {
         self.revoke(|lease| lease.reads(id));
-        let retries = self.spec.patience.retries;
+        let retries = self.spec.patience.retries.max(LEAST_REPLANS);
         let Some(table) = self.table_mut(id) else { return };
         if table.replans >= retries {
             return table.fail(Error::new(why.kind, format!("{why} (gave up after planning it {retries} more times)")));

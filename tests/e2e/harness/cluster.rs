@@ -124,6 +124,10 @@ pub fn shop() -> Database {
          CREATE TABLE small_2 AS SELECT g AS id, 'two' AS name FROM generate_series(1, 20) g;
          CREATE TABLE small_3 AS SELECT g AS id, 'three' AS name FROM generate_series(1, 30) g;",
     );
+    // While another test's older transaction is open, no chunk of these rows can be proved unchanged.
+    let loaded = database.value("SELECT txid_current()");
+    let settled = format!("SELECT (txid_snapshot_xmin(txid_current_snapshot()) > {loaded})::int");
+    eventually("older transactions end", || database.value(&settled) == "1");
     database
 }
 
