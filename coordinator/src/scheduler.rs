@@ -21,7 +21,7 @@ const OWNING_COST: u64 = 1 << 20;
 pub fn decide(state: &State, responsive: &BTreeSet<WorkerId>, now: DateTime<Utc>) -> Vec<Command> {
     let mut scheduler = Scheduler { state, loads: BTreeMap::new(), commands: Vec::new(), now };
     for worker in state.cluster.workers.values().filter(|worker| responsive.contains(&worker.id)) {
-        scheduler.loads.insert(worker.id, Load { worker, reads: 0, stages: 0, target_tasks: 0 });
+        scheduler.loads.insert(worker.id, Load { worker, reads: 0, counts: 0, stages: 0, target_tasks: 0 });
     }
     let mut runs: Vec<_> = state.running().collect();
     runs.iter().flat_map(|(_, run)| run.leases.values()).for_each(|lease| scheduler.count(lease));
@@ -50,6 +50,8 @@ struct Scheduler<'a> {
 struct Load<'a> {
     worker: &'a WorkerInfo,
     reads: u32,
+    /// A count is all the source's work, so it takes none of the slots that reads do.
+    counts: u32,
     stages: u32,
     target_tasks: u32,
 }
@@ -65,6 +67,9 @@ impl<'a> Scheduler<'a> {
     fn count(&mut self, lease: &Lease) {
         let mut add = |worker, change: fn(&mut Load<'_>)| self.loads.get_mut(&worker).map(change);
         match lease.assignment {
+            Assignment::Extract { ref parts, .. } if only_counts(parts) => {
+                drop(add(lease.worker, |load| load.counts += 1))
+            }
             Assignment::Extract { stager, .. } => {
                 add(lease.worker, |load| load.reads += 1);
                 add(stager, |load| load.stages += 1);
@@ -167,16 +172,22 @@ impl<'a> Scheduler<'a> {
         let mut seating = Seating::new(run, round);
         let mut parts = open_parts(run, self.now).peekable();
         let mut tasks = Vec::new();
-        while parts.peek().is_some() {
+        while let Some((next, _)) = parts.peek() {
+            let counting = only_counts(&[*next]);
             let free = |load: &&mut Load<'_>| {
                 serves(load.worker, run.spec.source_region.as_ref())
-                    && load.reads < load.worker.slots
+                    && (if counting { load.counts } else { load.reads }) < load.worker.slots
                     && seating.has_room_for(load.worker.id)
             };
             let Some(reader) = self.loads.values_mut().filter(free).min_by_key(|load| load.reads) else { break };
-            reader.reads += 1;
-            seating.seat(reader.worker.id);
-            tasks.push((reader.worker.id, bundle(&mut parts)));
+            let (worker, parts) = (reader.worker.id, bundle(&mut parts));
+            seating.seat(worker);
+            if counting {
+                self.grant(job, worker, Assignment::Extract { round: round.id, stager: worker, parts });
+            } else {
+                reader.reads += 1;
+                tasks.push((worker, parts));
+            }
         }
         // Stagers are chosen once all readers are, since a worker that reads nothing has time to encode.
         for (reader, parts) in tasks {
@@ -228,6 +239,10 @@ impl<'a> Seating<'a> {
     }
 }
 
+fn only_counts(parts: &[Part]) -> bool {
+    parts.iter().all(|part| part.chunk.is_none())
+}
+
 /// Each part on offer, with its size if it is a whole table that may share a task.
 fn open_parts(run: &Run, now: DateTime<Utc>) -> impl Iterator<Item = (Part, Option<u64>)> {
     let open = run.tables().filter(move |(_, table)| table.phase == Phase::Extracting && table.retry.is_due(now));
@@ -236,8 +251,8 @@ fn open_parts(run: &Run, now: DateTime<Utc>) -> impl Iterator<Item = (Part, Opti
         let size = table.bytes_estimate.filter(|_| whole);
         let count = whole && table.open_count;
         let chunks = table.open_chunks.iter().map(move |chunk| (Part { table: id, chunk: Some(*chunk), count }, size));
-        // A large table's count comes last, to fill a slot while its last chunks finish.
-        chunks.chain((!whole && table.open_count).then_some((Part { table: id, chunk: None, count: true }, None)))
+        let own_count = (!whole && table.open_count).then_some((Part { table: id, chunk: None, count: true }, None));
+        own_count.into_iter().chain(chunks)
     })
 }
 

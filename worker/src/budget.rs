@@ -14,7 +14,7 @@ use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 const MIB: u64 = 1 << 20;
 const LEAST_PER_SLOT: u64 = 16 * MIB;
 /// Larger row groups gain readers little, and larger batches fall out of the CPU's cache.
-const MOST_PER_STAGE: u64 = 64 * MIB;
+const MOST_PER_STAGE: u64 = 32 * MIB;
 const MOST_PER_BATCH: u64 = MIB;
 
 pub struct Budget {

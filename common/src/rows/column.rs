@@ -23,6 +23,8 @@ pub(super) struct ColumnBuffer {
     null_rows: Vec<u32>,
 }
 
+/// A plain tag is quicker to test than one folded into a vector's capacity.
+#[repr(u8)]
 enum Values {
     Boolean(Vec<bool>),
     SmallInt(Vec<i16>),

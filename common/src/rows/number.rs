@@ -16,7 +16,7 @@ impl DecimalRange {
         Self { max: 10_i128.pow(precision.into()) - 1, scale }
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn parse(&self, text: &[u8]) -> Result<i128, Unfit> {
         let (negative, digits) = match text {
             [b'-', digits @ ..] => (true, digits),
@@ -33,25 +33,23 @@ impl DecimalRange {
     }
 
     /// The common case: short, and with exactly the column's scale.
-    #[inline]
+    #[inline(always)]
     fn parse_plain(&self, digits: &[u8]) -> Option<u64> {
         let scale = usize::from(self.scale);
         if digits.len() > 19 || digits.len() <= scale {
             return None;
         }
-        let point = if scale == 0 { usize::MAX } else { digits.len() - scale - 1 };
-        let mut magnitude = 0;
-        for (index, byte) in digits.iter().enumerate() {
-            match byte.wrapping_sub(b'0') {
-                digit @ 0..=9 if index != point => magnitude = magnitude * 10 + u64::from(digit),
-                _ if index == point && *byte == b'.' => {}
-                _ => return None,
-            }
+        let (whole, fraction) = digits.split_at(digits.len() - scale);
+        let whole = if scale == 0 { whole } else { whole.strip_suffix(b".")? };
+        if let (Some(head), Some(tail), ..=8) = (digits.first_chunk(), digits.last_chunk(), digits.len()) {
+            return parse_word(*head, *tail, digits.len(), scale);
         }
-        Some(magnitude)
+        let append = |sum: u64, byte: &u8| byte.is_ascii_digit().then(|| sum * 10 + u64::from(byte - b'0'));
+        fraction.iter().try_fold(whole.iter().try_fold(0, append)?, append)
     }
 
     /// `None` means too large for any decimal.
+    #[inline(never)]
     fn parse_any(&self, text: &[u8]) -> Result<Option<i128>, Unfit> {
         let text = str::from_utf8(text).map_err(|_| Unfit::OtherType)?;
         match text {
@@ -74,6 +72,25 @@ impl DecimalRange {
         let mut scaled = digits().take(kept).chain(std::iter::repeat_n(b'0', padding.min(40)));
         Ok(scaled.try_fold(0_i128, |sum, byte| sum.checked_mul(10)?.checked_add((byte - b'0').into())))
     }
+}
+
+/// Four to eight characters, given as the first and last four. A loop would mispredict their number.
+#[inline(always)]
+fn parse_word(head: [u8; 4], tail: [u8; 4], length: usize, scale: usize) -> Option<u64> {
+    const EACH: u64 = 0x0101_0101_0101_0101;
+    let digits = |four| u64::from(u32::from_le_bytes(four) ^ 0x3030_3030);
+    // The last character is the highest byte, and the bytes below the first are zeros.
+    let mut word = digits(head) << (64 - 8 * length) | digits(tail) << 32;
+    if scale > 0 {
+        let fraction = u64::MAX << (64 - 8 * scale);
+        word = word & fraction | (word << 8) & !fraction;
+    }
+    if (word.wrapping_add(0x76 * EACH) | word) & (0x80 * EACH) != 0 {
+        return None;
+    }
+    let pairs = (word * 10 + (word >> 8)) & 0x00FF_00FF_00FF_00FF;
+    let fours = (pairs * 100 + (pairs >> 16)) & 0x0000_FFFF_0000_FFFF;
+    Some((fours & 0xFFFF) * 10_000 + (fours >> 32))
 }
 
 #[inline]
@@ -162,7 +179,7 @@ mod tests {
         }
 
         #[test]
-        fn the_quick_path_agrees_with_the_full_one(text in "[0-9.]{0,21}", scale in 0..5_u8) {
+        fn the_quick_path_agrees_with_the_full_one(text in "[0-9]{0,12}[.:/é]?[0-9]{0,7}", scale in 0..8_u8) {
             let range = DecimalRange::new(38, scale);
             if let Some(magnitude) = range.parse_plain(text.as_bytes()) {
                 prop_assert_eq!(range.parse_any(text.as_bytes()), Ok(Some(magnitude.into())));

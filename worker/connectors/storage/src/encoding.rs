@@ -15,6 +15,8 @@ use parquet::basic::{Compression, Encoding};
 use parquet::file::properties::{EnabledStatistics, WriterProperties};
 use parquet::schema::types::SchemaDescriptor;
 
+/// Files have no page index, so small pages would let no reader skip anything.
+const PAGE_ROWS: usize = 1 << 17;
 const SAMPLE_VALUES: usize = 2048;
 /// Parquet stores a decimal of more digits as bytes, not as an integer.
 const MAX_INTEGER_DECIMAL_DIGITS: u8 = 18;
@@ -37,6 +39,7 @@ pub fn properties(schema: &SchemaDescriptor, sample: &RecordBatch) -> WriterProp
         .set_compression(Compression::SNAPPY)
         .set_statistics_enabled(EnabledStatistics::Chunk)
         .set_write_batch_size(8192)
+        .set_data_page_row_count_limit(PAGE_ROWS)
         .set_dictionary_enabled(false);
     for (leaf, values) in schema.columns().iter().zip(sample.columns()) {
         let path = leaf.path().clone();

@@ -19,6 +19,7 @@ const EPOCH_MICROS: i64 = EPOCH_DAYS * 86_400_000_000;
 /// How one column arrives. Binary is cheaper for both sides only where a value has a fixed size or is
 /// raw bytes: the server spends more on a binary string or numeric than on its text.
 #[derive(Clone, Copy, Debug)]
+#[repr(u8)]
 pub enum Decoder {
     Boolean,
     SmallInt,
