@@ -62,17 +62,29 @@ pub struct DomainMetadata {
     pub removed: bool,
 }
 
-#[derive(Serialize)]
+/// By the columns' names in files. `None` is NULL.
+pub type PartitionValues = BTreeMap<String, Option<String>>;
+
+#[derive(Clone, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct Add {
     pub path: String,
-    pub partition_values: BTreeMap<String, String>,
+    #[serde(default)]
+    pub partition_values: PartitionValues,
     pub size: u64,
     pub modification_time: i64,
+    #[serde(default)]
     pub data_change: bool,
-    pub stats: String,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub stats: Option<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub deletion_vector: Option<DeletionVector>,
     #[serde(flatten)]
     pub row_ids: RowIds,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub clustering_provider: Option<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub tags: Option<serde_json::Value>,
 }
 
 #[derive(Serialize)]
@@ -82,7 +94,7 @@ pub struct Remove {
     pub deletion_timestamp: i64,
     pub data_change: bool,
     pub extended_file_metadata: bool,
-    pub partition_values: BTreeMap<String, String>,
+    pub partition_values: PartitionValues,
     pub size: u64,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub deletion_vector: Option<DeletionVector>,
@@ -100,14 +112,14 @@ pub struct RowIds {
     pub default_row_commit_version: Option<Version>,
 }
 
-#[derive(Clone, Serialize, Deserialize)]
+#[derive(Clone, PartialEq, Eq, Hash, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct DeletionVector {
-    storage_type: String,
-    path_or_inline_dv: String,
+    pub storage_type: String,
+    pub path_or_inline_dv: String,
     #[serde(skip_serializing_if = "Option::is_none")]
-    offset: Option<i32>,
-    size_in_bytes: i32,
+    pub offset: Option<i32>,
+    pub size_in_bytes: i32,
     pub cardinality: u64,
 }
 

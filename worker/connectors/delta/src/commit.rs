@@ -8,15 +8,16 @@ use lakeferry_common::target::{Batch, Commit, Marker, StagedFile, Write};
 use lakeferry_common::{Error, Result};
 use lakeferry_storage::Folder;
 
-use crate::actions::{self, Action, Add, CommitInfo, DomainMetadata, Remove, RowIds};
+use crate::actions::{self, Action, Add, CommitInfo, DomainMetadata, RowIds};
 use crate::definition::Redefinition;
 use crate::features;
 use crate::layout::Layout;
+use crate::live_file::LiveFile;
 use crate::marker::{self, Record};
 use crate::names::LOG_FOLDER;
 use crate::stage::FileDetail;
 use crate::staged_name::StagedNames;
-use crate::table::{LiveFile, Table};
+use crate::table::Table;
 
 /// Each lost race means that another writer got through, so no pause is needed between attempts.
 const MAX_ATTEMPTS: usize = 50;
@@ -65,7 +66,7 @@ enum Plan<'a> {
 /// A commit, as planned on one version of the table.
 struct Draft<'a> {
     table: Option<&'a Table>,
-    write: Write,
+    write: &'a Write,
     now: i64,
     record: Record,
     redefinition: Redefinition,
@@ -82,16 +83,16 @@ impl<'a> Draft<'a> {
             _ => {}
         }
         if let Some(table) = table {
-            features::check_writable(table, batch.write)?;
+            features::check_writable(table, &batch.write)?;
         }
         let columns = &batch.table.columns;
         let layout: Layout = batch.table.layout.get()?;
         let names: Vec<_> = columns.iter().map(|column| column.name.clone()).collect();
-        if Layout::plan(&names, table, batch.write, found.is_some()).ok().as_ref() != Some(&layout) {
+        if Layout::plan(&names, table, &batch.write, found.is_some()).ok().as_ref() != Some(&layout) {
             return Ok(Plan::Settled(Commit::Conflict));
         }
         let now = chrono::Utc::now().timestamp_millis();
-        let redefinition = Redefinition::plan(table, columns, &layout, batch.write, now)?;
+        let redefinition = Redefinition::plan(table, columns, &layout, &batch.write, now)?;
 
         let live = table.map_or(Ok(Vec::new()), Table::live_files)?;
         if !files_are_usable(folder, job, batch, &layout, &live)? {
@@ -99,7 +100,7 @@ impl<'a> Draft<'a> {
         }
         let listed: HashSet<&str> = batch.files.iter().map(|file| file.name.as_str()).collect();
         let (kept, removed): (Vec<_>, Vec<_>) = live.into_iter().partition(|file| {
-            batch.write == Write::Append || (listed.contains(file.path.as_str()) && file.deletion_vector.is_none())
+            batch.write != Write::Replace || (listed.contains(file.path.as_str()) && file.deletion_vector.is_none())
         });
         let kept_paths: HashSet<&str> = kept.iter().map(|file| file.path.as_str()).collect();
         let added: Vec<_> = batch.files.iter().filter(|file| !kept_paths.contains(file.name.as_str())).collect();
@@ -108,7 +109,13 @@ impl<'a> Draft<'a> {
         let flags = |marker: Marker| (marker.owned, marker.sample);
         let same_rows = batch.write == Write::Replace && added.is_empty() && removed.is_empty();
         if same_rows && redefinition.is_empty() && batch.previous.map(flags) == Some(flags(batch.marker)) {
-            return Ok(Plan::Settled(Commit::Done { version: table.map(Table::version), deleted: 0, rows: total }));
+            return Ok(Plan::Settled(Commit::Done {
+                version: table.map(Table::version),
+                inserted: 0,
+                updated: 0,
+                deleted: 0,
+                rows: total,
+            }));
         }
         let record = Record {
             marker: batch.marker,
@@ -116,7 +123,7 @@ impl<'a> Draft<'a> {
             deleted: removed.iter().map(|file| file.rows).sum(),
             total,
         };
-        Ok(Plan::Write(Box::new(Self { table, write: batch.write, now, record, redefinition, added, removed })))
+        Ok(Plan::Write(Box::new(Self { table, write: &batch.write, now, record, redefinition, added, removed })))
     }
 
     fn into_actions(self, job: &JobName) -> Result<Vec<Action>> {
@@ -124,7 +131,7 @@ impl<'a> Draft<'a> {
         actions.extend(self.redefinition.protocol.map(Action::Protocol));
         actions.extend(self.redefinition.metadata.map(Action::MetaData));
         actions.extend(self.record.transactions(job).map(Action::Txn));
-        actions.extend(self.removed.into_iter().map(|file| Action::Remove(removal(file, self.now))));
+        actions.extend(self.removed.into_iter().map(|file| Action::Remove(file.removal(self.now, true))));
 
         let mut next_row_id = self.table.map_or(Ok(None), Table::next_row_id)?;
         for file in &self.added {
@@ -141,7 +148,7 @@ impl<'a> Draft<'a> {
     fn commit_info(&self) -> Result<CommitInfo> {
         let last_timestamp = self.table.map_or(Ok(None), Table::in_commit_timestamp)?;
         let sum = |part: fn(&StagedFile) -> u64| self.added.iter().map(|file| part(file)).sum::<u64>().to_string();
-        let is_append = self.write == Write::Append;
+        let is_append = *self.write != Write::Replace;
         Ok(CommitInfo {
             timestamp: self.now,
             in_commit_timestamp: last_timestamp.map(|last| self.now.max(last + 1)),
@@ -175,26 +182,8 @@ fn files_are_usable(folder: &Folder, job: &JobName, batch: &Batch, layout: &Layo
 }
 
 fn addition(file: &StagedFile, now: i64, base_row_id: Option<i64>, version: Version) -> Result<Add> {
-    Ok(Add {
-        path: file.name.clone(),
-        partition_values: BTreeMap::new(),
-        size: file.bytes,
-        modification_time: now,
-        data_change: true,
-        stats: file.detail.get::<FileDetail>()?.statistics,
-        row_ids: RowIds { base_row_id, default_row_commit_version: base_row_id.map(|_| version) },
-    })
-}
-
-fn removal(file: LiveFile, now: i64) -> Remove {
-    Remove {
-        path: file.path,
-        deletion_timestamp: now,
-        data_change: true,
-        extended_file_metadata: true,
-        partition_values: BTreeMap::new(),
-        size: file.size,
-        deletion_vector: file.deletion_vector,
-        row_ids: file.row_ids,
-    }
+    let detail = file.detail.get::<FileDetail>()?;
+    let mut file = LiveFile::new(file.name.clone(), file.bytes, file.rows, BTreeMap::new(), detail.statistics);
+    file.row_ids = RowIds { base_row_id, default_row_commit_version: base_row_id.map(|_| version) };
+    Ok(file.addition(now, true))
 }

@@ -27,8 +27,8 @@ pub struct Redefinition {
 
 impl Redefinition {
     /// `now` is in milliseconds.
-    pub fn plan(table: Option<&Table>, columns: &[Column], layout: &Layout, write: Write, now: i64) -> Result<Self> {
-        if let (Some(table), Write::Append) = (table, write) {
+    pub fn plan(table: Option<&Table>, columns: &[Column], layout: &Layout, write: &Write, now: i64) -> Result<Self> {
+        if let (Some(table), Write::Append { .. }) = (table, write) {
             return check_same_types(table, columns).map(|()| Self::default());
         }
         let fields = columns.iter().zip(&layout.columns).map(|(column, stored)| field(column, stored, table));

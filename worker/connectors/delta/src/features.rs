@@ -11,6 +11,7 @@ use crate::table::Table;
 pub const COLUMN_MAPPING: &str = "columnMapping";
 pub const TIMESTAMP_NTZ: &str = "timestampNtz";
 pub const CLUSTERING: &str = "clustering";
+pub const STORED_PARTITION_COLUMNS: &str = "materializePartitionColumns";
 pub const ROW_TRACKING: &str = "rowTracking";
 
 /// From this version on, a protocol lists its features by name.
@@ -35,7 +36,7 @@ const LISTED: [&str; 14] = [
     "deletionVectors",
     "domainMetadata",
     "inCommitTimestamp",
-    "materializePartitionColumns",
+    STORED_PARTITION_COLUMNS,
     ROW_TRACKING,
     TIMESTAMP_NTZ,
     "typeWidening",
@@ -53,7 +54,7 @@ const COLUMN_RULES: [(&str, &str); 3] = [
     ("delta.identity.start", "identity columns"),
 ];
 
-pub fn check_writable(table: &Table, write: Write) -> Result<()> {
+pub fn check_writable(table: &Table, write: &Write) -> Result<()> {
     let refuse = |feature: &str| {
         Err(Error::failed(format!(
             "the Delta table {} has {feature}, which Lakeferry cannot write: choose another table with --target-table",
@@ -80,7 +81,7 @@ pub fn check_writable(table: &Table, write: Write) -> Result<()> {
     {
         return refuse(rule);
     }
-    if write == Write::Replace && table.properties().append_only == Some(true) {
+    if *write == Write::Replace && table.properties().append_only == Some(true) {
         return Err(Error::failed(format!(
             "the Delta table {} is append-only (delta.appendOnly): use --mode append, or unset that property",
             table.folder()

@@ -8,7 +8,8 @@ use lakeferry_common::json::Opaque;
 use lakeferry_common::schema::{Column, TableName};
 use lakeferry_common::source::Resolve;
 use lakeferry_common::target::{
-    Batch, Commit, Existing, Prepared, Stage, StageSlot, Target, TargetConfig, TargetTable, Write,
+    Allowance, Batch, Commit, Existing, Prepared, Stage, StageSlot, TableSettings, Target, TargetConfig, TargetTable,
+    Write,
 };
 use lakeferry_common::{Error, Result};
 use lakeferry_storage::Folder;
@@ -63,7 +64,7 @@ impl Target for Lake {
     }
 
     #[tracing::instrument(level = "debug", name = "delta.prepare", skip_all, fields(%table))]
-    fn prepare(&self, table: &TableName, columns: &[Column], write: Write) -> Result<Prepared> {
+    fn prepare(&self, table: &TableName, columns: &[Column], write: &Write, _: &TableSettings) -> Result<Prepared> {
         let found = Table::load(&self.folder(table)?)?;
         let mut existing = None;
         if let Some(found) = &found {
@@ -71,7 +72,7 @@ impl Target for Lake {
             let record = marker::read(found, &self.job)?;
             existing = Some(Existing {
                 marker: record.map(|record| record.marker),
-                written_by_others: record.map_or(Ok(false), |record| found.rows_changed_after(record.version))?,
+                position: None,
                 columns: found
                     .fields()
                     .map(|field| (field.name.clone(), types::from_delta(&field.data_type)))
@@ -80,7 +81,7 @@ impl Target for Lake {
         }
         let marked = existing.as_ref().is_some_and(|existing| existing.marker.is_some());
         let names = match (&found, write) {
-            (Some(found), Write::Append) => names::match_columns(columns, found.fields())?,
+            (Some(found), Write::Append { .. }) => names::match_columns(columns, found.fields())?,
             _ => names::name_columns(columns),
         };
         let layout = Layout::plan(&names, found.as_ref(), write, marked)?;
@@ -97,12 +98,16 @@ impl Target for Lake {
     }
 
     #[tracing::instrument(level = "debug", name = "delta.commit", skip_all, fields(table = %batch.table.name))]
-    fn commit(&self, batch: &Batch) -> Result<Commit> {
+    fn commit(&self, batch: &Batch, _: Allowance<'_>) -> Result<Commit> {
         let outcome = commit::commit(&self.folder(&batch.table.name)?, &self.job, batch)?;
         if outcome.wrote {
             lock(&self.unswept).insert(batch.table.name.clone(), Committed::from(batch));
         }
         Ok(outcome.commit)
+    }
+
+    fn maintain(&self, table: &TableName, allowance: Allowance<'_>) -> Result<()> {
+        crate::upkeep::maintain(&self.folder(table)?, allowance)
     }
 
     fn sweep(&self, table: &TableName) -> Result<()> {

@@ -1,20 +1,16 @@
 //! How a batch's columns are stored in Parquet files: what a stager needs to know of the table.
 
-use std::collections::HashMap;
-use std::sync::Arc;
-
-use arrow::datatypes::{Field, Schema, SchemaRef};
 use delta_kernel::schema::{ColumnMetadataKey, DataType, StructField};
 use delta_kernel::table_features::ColumnMappingMode;
 use lakeferry_common::ids::Digest;
 use lakeferry_common::schema::Column;
 use lakeferry_common::target::Write;
 use lakeferry_common::{Error, Result};
-use parquet::arrow::PARQUET_FIELD_ID_META_KEY;
 use serde::{Deserialize, Serialize};
 
-use crate::names;
+use crate::rows::{Shape, ShapeColumn};
 use crate::table::Table;
+use crate::{names, types};
 
 /// It follows from the names and the table alone. So a commit plans it again to see whether the
 /// table has changed, and a resumed `Replace` gets the layout of the files that it already has.
@@ -50,15 +46,15 @@ impl StoredColumn {
 
 impl Layout {
     /// `marked` says whether the table has this job's marker.
-    pub fn plan(names: &[String], table: Option<&Table>, write: Write, marked: bool) -> Result<Self> {
+    pub fn plan(names: &[String], table: Option<&Table>, write: &Write, marked: bool) -> Result<Self> {
         if names.is_empty() {
             return Err(Error::failed("a Delta table needs at least one column: leave this one out with --exclude"));
         }
         let columns = match (table, write) {
-            (Some(table), Write::Append) => to_append(names, table)?,
+            (Some(table), Write::Append { .. }) => to_append(names, table)?,
             _ => to_replace(names, table),
         };
-        let definition = table.filter(|_| write == Write::Append || !marked).map(Table::definition_digest);
+        let definition = table.filter(|_| *write != Write::Replace || !marked).map(Table::definition_digest);
         Ok(Self { columns, definition })
     }
 
@@ -66,13 +62,13 @@ impl Layout {
         self.columns.iter().any(|column| column.id.is_some())
     }
 
-    /// The schema of the Parquet files.
-    pub fn file_schema(&self, columns: &[Column]) -> SchemaRef {
-        let fields = self.columns.iter().zip(columns).map(|(stored, column)| {
-            let id = stored.id.map(|id| (PARQUET_FIELD_ID_META_KEY.to_owned(), id.to_string()));
-            Field::new(&stored.name, column.ty.to_arrow(), true).with_metadata(HashMap::from_iter(id))
-        });
-        Arc::new(Schema::new(fields.collect::<Vec<_>>()))
+    /// The shape of staged files.
+    pub fn shape(&self, columns: &[Column]) -> Result<Shape> {
+        let column = |(stored, column): (&StoredColumn, &Column)| {
+            ShapeColumn::new(&column.name, &stored.name, stored.id, &types::to_delta(&column.ty)?)
+        };
+        let columns = self.columns.iter().zip(columns).map(column).collect::<Result<_>>()?;
+        Ok(Shape { columns, partition_by: Vec::new(), stores_partition_columns: false, by_id: false })
     }
 
     /// Files with the same digest can stand side by side in a table.

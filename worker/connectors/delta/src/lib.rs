@@ -10,14 +10,16 @@ mod definition;
 mod features;
 mod lake;
 mod layout;
+mod live_file;
 mod marker;
 mod names;
+mod rows;
 mod run_note;
 mod stage;
 mod staged_name;
-mod statistics;
 mod table;
 mod types;
+pub mod upkeep;
 
 use std::sync::Arc;
 

@@ -28,7 +28,13 @@ pub struct Record {
 
 impl Record {
     pub fn done(&self) -> Commit {
-        Commit::Done { version: Some(self.version), deleted: self.deleted, rows: self.total }
+        Commit::Done {
+            version: Some(self.version),
+            inserted: self.marker.rows,
+            updated: 0,
+            deleted: self.deleted,
+            rows: self.total,
+        }
     }
 
     pub fn transactions(&self, job: &JobName) -> impl Iterator<Item = Txn> {

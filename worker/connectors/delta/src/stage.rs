@@ -1,18 +1,18 @@
 //! Writes a batch's rows into the table's own folder, where a commit later refers to them.
 
 use arrow::array::{Array, ArrayRef, AsArray, RecordBatch};
-use arrow::datatypes::SchemaRef;
 use lakeferry_common::ids::{Digest, JobName};
 use lakeferry_common::json::Opaque;
 use lakeferry_common::schema::Column;
 use lakeferry_common::target::{Stage, StageSlot, StagedFile, TargetTable};
-use lakeferry_common::{Context, Error, Result};
-use lakeferry_storage::{Folder, ParquetWriter, WrittenFile};
+use lakeferry_common::{Error, Result};
+use lakeferry_storage::Folder;
 use serde::{Deserialize, Serialize};
 
 use crate::layout::Layout;
+use crate::live_file::LiveFile;
+use crate::rows::RowWriter;
 use crate::staged_name::StagedNames;
-use crate::statistics;
 
 /// What [`StagedFile::detail`] holds.
 #[derive(Serialize, Deserialize)]
@@ -23,10 +23,9 @@ pub struct FileDetail {
 }
 
 pub struct DeltaStage {
-    writer: ParquetWriter,
+    writer: RowWriter,
     columns: Vec<Column>,
     layout: Layout,
-    schema: SchemaRef,
 }
 
 impl DeltaStage {
@@ -34,9 +33,8 @@ impl DeltaStage {
         let layout: Layout = table.layout.get()?;
         let names = StagedNames::of(job);
         Ok(Self {
-            writer: ParquetWriter::new(folder, memory, move || names.fresh(slot)),
+            writer: RowWriter::new(folder, layout.shape(&table.columns)?, memory, move || names.fresh(slot)),
             columns: table.columns.clone(),
-            schema: layout.file_schema(&table.columns),
             layout,
         })
     }
@@ -66,19 +64,16 @@ fn has_null_element(values: &ArrayRef) -> bool {
 
 impl Stage for DeltaStage {
     fn write(&mut self, batch: RecordBatch) -> Result<()> {
-        let (_, columns, _) = batch.into_parts();
-        let batch =
-            RecordBatch::try_new(self.schema.clone(), columns).or_failed("staging rows that differ from the table")?;
         self.check_not_null(&batch)?;
-        self.writer.write(&batch)
+        self.writer.write(batch.columns())
     }
 
     fn finish(self: Box<Self>) -> Result<Vec<StagedFile>> {
         let Self { writer, columns, layout, .. } = *self;
-        let staged = |WrittenFile { name, bytes, footer }| {
-            let statistics = statistics::of_file(&footer, &columns, &layout);
-            let detail = Opaque::new(&FileDetail { layout: layout.file_digest(&columns), statistics });
-            StagedFile { name, rows: footer.file_metadata().num_rows() as u64, bytes, detail }
+        let staged = |file: LiveFile| {
+            let detail =
+                FileDetail { layout: layout.file_digest(&columns), statistics: file.statistics.unwrap_or_default() };
+            StagedFile { name: file.path, rows: file.rows, bytes: file.size, detail: Opaque::new(&detail) }
         };
         Ok(writer.finish()?.into_iter().map(staged).collect())
     }

@@ -18,9 +18,11 @@ use lakeferry_storage::Folder;
 use serde::Deserialize;
 use serde::de::DeserializeOwned;
 
-use crate::actions::{self, DeletionVector, FileChange, FileLine, RowIds, Txn};
+use crate::actions::{self, Add, DeletionVector, FileChange, FileLine, PartitionValues, RowIds, Txn};
 use crate::features;
+use crate::live_file::LiveFile;
 use crate::names::LOG_FOLDER;
+use crate::rows::Shape;
 
 const DEFAULT_CHECKPOINT_INTERVAL: u64 = 10;
 
@@ -36,17 +38,6 @@ pub struct Table {
     schema: SchemaRef,
 }
 
-/// A data file of the table's current version.
-pub struct LiveFile {
-    /// As the log has it: a URL, usually relative.
-    pub path: String,
-    pub size: u64,
-    /// Not counting those that its deletion vector takes out.
-    pub rows: u64,
-    pub deletion_vector: Option<DeletionVector>,
-    pub row_ids: RowIds,
-}
-
 impl Table {
     /// The latest version, or `None` if the folder has no log.
     pub fn load(folder: &Folder) -> Result<Option<Self>> {
@@ -54,8 +45,7 @@ impl Table {
         if folder.child(LOG_FOLDER).is_absent()? {
             return Ok(None);
         }
-        let executor = Arc::new(TokioMultiThreadExecutor::new(tokio::runtime::Handle::current()));
-        let engine = Arc::new(DefaultEngine::builder(folder.client()).with_task_executor(executor).build());
+        let engine = engine(folder);
         match Snapshot::builder_for(folder.url()).build(engine.as_ref()).map_err(without_backtrace) {
             Ok(snapshot) => Ok(Some(Self { folder: folder.clone(), engine, schema: snapshot.schema(), snapshot })),
             Err(KernelError::EmptyLog) => Ok(None),
@@ -165,25 +155,27 @@ impl Table {
         let mut files = Vec::new();
         for batch in self.explain(scan.scan_metadata(self.engine.as_ref()))? {
             for row in self.decode::<ScanRow>(batch.map(|batch| batch.scan_files))? {
-                files.push(self.live_file(row)?);
+                let add = Add {
+                    path: row.path,
+                    partition_values: row.file_constant_values.partition_values,
+                    size: row.size,
+                    modification_time: 0,
+                    data_change: true,
+                    stats: row.stats,
+                    deletion_vector: row.deletion_vector,
+                    row_ids: row.file_constant_values.row_ids,
+                    clustering_provider: None,
+                    tags: None,
+                };
+                files.push(LiveFile::listed(&self.folder, add)?);
             }
         }
         Ok(files)
     }
 
-    fn live_file(&self, row: ScanRow) -> Result<LiveFile> {
-        let stated = row.stats.and_then(|stats| serde_json::from_str::<RowCount>(&stats).ok());
-        let stored = match stated {
-            Some(count) => count.num_records,
-            None => self.folder.parquet_rows(&row.path, row.size)?,
-        };
-        Ok(LiveFile {
-            rows: stored.saturating_sub(row.deletion_vector.as_ref().map_or(0, |vector| vector.cardinality)),
-            path: row.path,
-            size: row.size,
-            deletion_vector: row.deletion_vector,
-            row_ids: row.file_constant_values,
-        })
+    pub fn shape(&self) -> Result<Shape> {
+        let stores_partition_columns = self.has_feature(features::STORED_PARTITION_COLUMNS);
+        Shape::new(self.fields(), self.metadata().partition_columns(), self.mapping_mode(), stores_partition_columns)
     }
 
     /// Whether `version` is far enough from the last checkpoint. One that failed is due again.
@@ -230,13 +222,21 @@ struct ScanRow {
     stats: Option<String>,
     deletion_vector: Option<DeletionVector>,
     #[serde(default)]
-    file_constant_values: RowIds,
+    file_constant_values: Constants,
 }
 
-#[derive(Deserialize)]
+#[derive(Default, Deserialize)]
 #[serde(rename_all = "camelCase")]
-struct RowCount {
-    num_records: u64,
+struct Constants {
+    #[serde(default)]
+    partition_values: PartitionValues,
+    #[serde(flatten)]
+    row_ids: RowIds,
+}
+
+pub fn engine(folder: &Folder) -> Arc<dyn Engine> {
+    let executor = Arc::new(TokioMultiThreadExecutor::new(tokio::runtime::Handle::current()));
+    Arc::new(DefaultEngine::builder(folder.client()).with_task_executor(executor).build())
 }
 
 fn log_schema(actions: &[&str], fields: &[(&str, DataType)]) -> SchemaRef {
@@ -252,7 +252,7 @@ fn without_backtrace(error: KernelError) -> KernelError {
     }
 }
 
-fn fault(folder: &Folder, error: KernelError) -> Error {
+pub fn fault(folder: &Folder, error: KernelError) -> Error {
     const DOING: &str = "reading the Delta table";
     match without_backtrace(error) {
         // The kernel does not give this one as its error's source.

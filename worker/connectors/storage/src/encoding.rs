@@ -33,7 +33,7 @@ enum Choice {
     Delta,
 }
 
-/// `schema` describes `sample`, whose columns each have one leaf.
+/// `schema` describes `sample`.
 pub fn properties(schema: &SchemaDescriptor, sample: &RecordBatch) -> WriterProperties {
     let mut properties = WriterProperties::builder()
         .set_compression(Compression::SNAPPY)
@@ -41,9 +41,9 @@ pub fn properties(schema: &SchemaDescriptor, sample: &RecordBatch) -> WriterProp
         .set_write_batch_size(8192)
         .set_data_page_row_count_limit(PAGE_ROWS)
         .set_dictionary_enabled(false);
-    for (leaf, values) in schema.columns().iter().zip(sample.columns()) {
+    for (place, leaf) in schema.columns().iter().enumerate() {
         let path = leaf.path().clone();
-        properties = match choose(values) {
+        properties = match choose(sample.column(schema.get_column_root_idx(place))) {
             Choice::Plain => properties,
             Choice::Dictionary => properties.set_column_dictionary_enabled(path, true),
             Choice::Delta => properties.set_column_encoding(path, Encoding::DELTA_BINARY_PACKED),

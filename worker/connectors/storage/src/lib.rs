@@ -1,18 +1,19 @@
-//! Object storage and the streaming Parquet writer, for every connector that stages files.
+//! Object storage and streaming Parquet, for every connector that stages files.
 //! Calls block, so they belong on a blocking thread of a multi-threaded Tokio runtime.
 
 mod encoding;
 mod fault;
 mod folder;
-mod footer;
 mod location;
 mod parquet_file;
+mod reader;
 mod repeats;
 mod sink;
 mod upload;
 mod writer;
 
 pub use folder::{Entry, Folder, Partial};
+pub use reader::ParquetReader;
 pub use writer::{ParquetWriter, WrittenFile};
 
 /// Waits for `future` on this thread. Allowed on a runtime's own threads too, where a drop may land.

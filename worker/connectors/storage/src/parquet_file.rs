@@ -3,6 +3,7 @@
 use std::sync::Arc;
 
 use arrow::array::{AsArray, RecordBatch};
+use arrow::datatypes::FieldRef;
 use lakeferry_common::{Context, Error, Result};
 use parquet::arrow::ArrowSchemaConverter;
 use parquet::arrow::arrow_writer::{ArrowColumnChunk, ArrowColumnWriter, ArrowRowGroupWriterFactory, compute_leaves};
@@ -35,7 +36,8 @@ impl ParquetFile {
     pub fn new(upload: Upload, sample: &RecordBatch, row_group_memory: usize) -> Result<Self> {
         let schema = ArrowSchemaConverter::new().convert(sample.schema_ref()).or_failed(ENCODING)?;
         let properties = Arc::new(encoding::properties(&schema, sample));
-        let repetitive = schema.columns().iter().map(|leaf| properties.dictionary_enabled(leaf.path())).collect();
+        let has_dictionary = |field: &FieldRef| properties.dictionary_enabled(&field.name().as_str().into());
+        let repetitive = sample.schema_ref().fields().iter().map(has_dictionary).collect();
         let file =
             SerializedFileWriter::new(Sink::new(upload), schema.root_schema_ptr(), properties).or_failed(ENCODING)?;
         Ok(Self {

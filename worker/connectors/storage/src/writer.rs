@@ -172,8 +172,8 @@ mod tests {
         let mut row_groups = files.iter().flat_map(|file| file.footer.row_groups());
         assert!(row_groups.all(|row_group| row_group.compressed_size() < 3 << 19));
         let folder = Folder::open(directory.path().to_str().unwrap()).unwrap();
-        let rows = files.iter().map(|file| folder.parquet_rows(&file.name, file.bytes).unwrap());
-        assert_eq!(rows.sum::<u64>(), 160_000);
+        let readers = files.iter().map(|file| crate::ParquetReader::open(&folder, &file.name, file.bytes).unwrap());
+        assert_eq!(readers.map(|reader| reader.footer().file_metadata().num_rows()).sum::<i64>(), 160_000);
     }
 
     #[test]

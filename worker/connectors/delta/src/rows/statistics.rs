@@ -5,12 +5,12 @@ use std::cmp::Ordering;
 
 use arrow::datatypes::{Decimal128Type, DecimalType};
 use chrono::{DateTime, NaiveDate, SecondsFormat};
-use lakeferry_common::schema::{Column, ColumnType};
+use lakeferry_common::schema::ColumnType;
 use parquet::file::metadata::{ColumnChunkMetaData, ParquetMetaData};
 use parquet::file::statistics::{Statistics, ValueStatistics};
 use serde_json::Value;
 
-use crate::layout::Layout;
+use super::Shape;
 
 /// Some readers pass numbers through a double, which keeps 15 digits.
 const DECIMAL_LIMIT: u128 = 10_u128.pow(15);
@@ -18,22 +18,27 @@ const DECIMAL_LIMIT: u128 = 10_u128.pow(15);
 /// raised, it keeps the whole value.
 const MAX_TEXT_BYTES: usize = 128;
 
+/// `stored` are the places of the file's columns in `shape`.
 /// The JSON is put together by hand, because `serde_json` would round decimals.
-pub fn of_file(footer: &ParquetMetaData, columns: &[Column], layout: &Layout) -> String {
+pub fn of_file(footer: &ParquetMetaData, shape: &Shape, stored: &[usize]) -> String {
     let (mut minimums, mut maximums, mut null_counts) = (Vec::new(), Vec::new(), Vec::new());
-    for (position, (column, stored)) in columns.iter().zip(&layout.columns).enumerate() {
+    let schema = footer.file_metadata().schema_descr();
+    for position in 0..schema.num_columns() {
+        let place = stored[schema.get_column_root_idx(position)];
+        let column = &shape.columns[place];
         // Parquet counts a list's elements, and Delta the lists.
-        if matches!(column.ty, ColumnType::List(_)) {
+        if column.field.data_type().is_nested() || shape.partition_by.contains(&place) {
             continue;
         }
-        let name = quoted(&stored.name);
+        let name = quoted(column.field.name());
         let chunks = || footer.row_groups().iter().map(|row_group| row_group.column(position));
         if let Some(nulls) = chunks().map(null_count).sum::<Option<u64>>() {
             null_counts.push(format!("{name}:{nulls}"));
         }
         let with_values = chunks().filter(|chunk| null_count(chunk) != Some(chunk.num_values() as u64));
         if let Some((min, max)) = range(with_values)
-            && let (Some(min), Some(max)) = (min.to_json(&column.ty, -0.0), max.to_json(&column.ty, 0.0))
+            && let Some(ty) = column.column_type()
+            && let (Some(min), Some(max)) = (min.to_json(&ty, -0.0), max.to_json(&ty, 0.0))
         {
             minimums.push(format!("{name}:{min}"));
             maximums.push(format!("{name}:{max}"));
@@ -46,6 +51,22 @@ pub fn of_file(footer: &ParquetMetaData, columns: &[Column], layout: &Layout) ->
         maximums.join(","),
         null_counts.join(",")
     )
+}
+
+/// The statistics of a file of `stored` rows once a deletion vector may have taken its bounds' rows out.
+/// They are edited as text, to keep every digit, and dropped unless that has the intended effect.
+pub fn loosened(statistics: Option<&str>, stored: u64) -> String {
+    const LOOSE: &str = r#""tightBounds":false"#;
+    let edit = |text: &str| {
+        let mut intended: serde_json::Map<String, Value> = serde_json::from_str(text).ok()?;
+        let edited = match intended.insert("tightBounds".to_owned(), false.into()) {
+            Some(_) => text.replace(r#""tightBounds":true"#, LOOSE),
+            None => text.replacen('{', &format!("{{{LOOSE},"), 1),
+        };
+        let has_count = intended.get("numRecords") == Some(&stored.into());
+        (has_count && serde_json::from_str::<Value>(&edited).ok()? == Value::Object(intended)).then_some(edited)
+    };
+    statistics.and_then(edit).unwrap_or_else(|| format!(r#"{{"numRecords":{stored},{LOOSE}}}"#))
 }
 
 fn null_count(chunk: &ColumnChunkMetaData) -> Option<u64> {

@@ -1,0 +1,118 @@
+//! A data file of a table, or one that is about to be.
+
+use lakeferry_common::Result;
+use lakeferry_storage::{Folder, ParquetReader};
+use serde::Deserialize;
+
+use crate::actions::{Add, DeletionVector, PartitionValues, Remove, RowIds};
+use crate::rows::statistics;
+
+#[derive(Clone)]
+pub struct LiveFile {
+    /// As the log has it: a URL, usually relative.
+    pub path: String,
+    pub size: u64,
+    /// Not counting those that its deletion vector takes out.
+    pub rows: u64,
+    pub partition_values: PartitionValues,
+    /// As JSON. Other writers may leave them out.
+    pub statistics: Option<String>,
+    pub deletion_vector: Option<DeletionVector>,
+    pub row_ids: RowIds,
+    /// In milliseconds. `None` until it is committed.
+    modified: Option<i64>,
+    clustering_provider: Option<String>,
+    tags: Option<serde_json::Value>,
+}
+
+impl LiveFile {
+    /// A file that no commit lists yet.
+    pub fn new(path: String, size: u64, rows: u64, partition_values: PartitionValues, statistics: String) -> Self {
+        Self {
+            path,
+            size,
+            rows,
+            partition_values,
+            statistics: Some(statistics),
+            deletion_vector: None,
+            row_ids: RowIds::default(),
+            modified: None,
+            clustering_provider: None,
+            tags: None,
+        }
+    }
+
+    /// Reads the file's footer if the log does not say how many rows it has.
+    pub fn listed(folder: &Folder, add: Add) -> Result<Self> {
+        #[derive(Deserialize)]
+        #[serde(rename_all = "camelCase")]
+        struct Count {
+            num_records: u64,
+        }
+        let stored = match add.stats.as_ref().and_then(|stats| serde_json::from_str::<Count>(stats).ok()) {
+            Some(count) => count.num_records,
+            None => ParquetReader::open(folder, &add.path, add.size)?.footer().file_metadata().num_rows() as u64,
+        };
+        Ok(Self {
+            rows: stored.saturating_sub(add.deletion_vector.as_ref().map_or(0, |vector| vector.cardinality)),
+            path: add.path,
+            size: add.size,
+            partition_values: add.partition_values,
+            statistics: add.stats,
+            deletion_vector: add.deletion_vector,
+            row_ids: add.row_ids,
+            modified: Some(add.modification_time),
+            clustering_provider: add.clustering_provider,
+            tags: add.tags,
+        })
+    }
+
+    /// The rows that its deletion vector takes out.
+    pub fn deleted_rows(&self) -> u64 {
+        self.deletion_vector.as_ref().map_or(0, |vector| vector.cardinality)
+    }
+
+    /// What the log knows it by: with another deletion vector, it is another file.
+    pub fn identity(&self) -> (&str, Option<&DeletionVector>) {
+        (&self.path, self.deletion_vector.as_ref())
+    }
+
+    /// The same file with `vector` in place of the one that it has.
+    pub fn with_vector(&self, vector: DeletionVector) -> Self {
+        let stored = self.rows + self.deleted_rows();
+        Self {
+            rows: stored - vector.cardinality,
+            statistics: Some(statistics::loosened(self.statistics.as_deref(), stored)),
+            deletion_vector: Some(vector),
+            ..self.clone()
+        }
+    }
+
+    pub fn addition(&self, now: i64, data_change: bool) -> Add {
+        Add {
+            path: self.path.clone(),
+            partition_values: self.partition_values.clone(),
+            size: self.size,
+            modification_time: self.modified.unwrap_or(now),
+            data_change,
+            stats: self.statistics.clone(),
+            deletion_vector: self.deletion_vector.clone(),
+            row_ids: self.row_ids,
+            clustering_provider: self.clustering_provider.clone(),
+            tags: self.tags.clone(),
+        }
+    }
+
+    pub fn removal(&self, now: i64, data_change: bool) -> Remove {
+        Remove {
+            path: self.path.clone(),
+            deletion_timestamp: now,
+            data_change,
+            extended_file_metadata: true,
+            partition_values: self.partition_values.clone(),
+            size: self.size,
+            deletion_vector: self.deletion_vector.clone(),
+            row_ids: self.row_ids,
+        }
+    }
+}
