@@ -36,6 +36,37 @@ pub(super) enum Expr {
     Call(Function, Vec<Expr>),
 }
 
+impl Expr {
+    /// With a name as often as it is written.
+    pub fn column_names(&self) -> Vec<&str> {
+        let operands: Vec<&Self> = match self {
+            Self::Column(name) => return vec![name],
+            Self::Literal(_) => Vec::new(),
+            Self::And(terms) | Self::Or(terms) | Self::Call(_, terms) => terms.iter().collect(),
+            Self::Not(value)
+            | Self::Negate(value)
+            | Self::IsNull(value)
+            | Self::Is(value, _)
+            | Self::Cast(value, _)
+            | Self::Extract(_, value)
+            | Self::Truncate(_, value) => vec![value],
+            Self::Compare(left, _, right) | Self::Binary(left, _, right) => vec![left, right],
+            Self::Between { value, low, high } => vec![value, low, high],
+            Self::In(value, list) => list.iter().chain([&**value]).collect(),
+            Self::Like(like) => vec![&like.value, &like.pattern],
+            Self::Case { operand, branches, otherwise } => {
+                let branches = branches.iter().flat_map(|(when, then)| [when, then]);
+                branches.chain(operand.as_deref()).chain([&**otherwise]).collect()
+            }
+        };
+        operands.into_iter().flat_map(Self::column_names).collect()
+    }
+
+    pub fn is_constant(&self) -> bool {
+        self.column_names().is_empty()
+    }
+}
+
 #[derive(Clone, Debug, PartialEq)]
 pub(super) enum Literal {
     Null,
@@ -54,6 +85,30 @@ pub(super) struct Like {
     pub pattern: Box<Expr>,
     pub escape: Option<char>,
     pub ignore_case: bool,
+}
+
+pub(super) enum PatternPart {
+    AnyText,
+    AnyCharacter,
+    Exactly(char),
+}
+
+impl Like {
+    pub fn parts(&self, pattern: &str) -> Result<Vec<PatternPart>> {
+        let mut parts = Vec::new();
+        let mut chars = pattern.chars();
+        while let Some(next) = chars.next() {
+            parts.push(match next {
+                _ if Some(next) == self.escape => PatternPart::Exactly(
+                    chars.next().ok_or_else(|| Error::usage("a LIKE pattern ends with its escape character"))?,
+                ),
+                '%' => PatternPart::AnyText,
+                '_' => PatternPart::AnyCharacter,
+                _ => PatternPart::Exactly(next),
+            });
+        }
+        Ok(parts)
+    }
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

@@ -203,13 +203,14 @@ fn literal(value: &ast::Value) -> Result<Literal> {
             }
             Some(Literal::Text(text.clone()))
         }
-        HexStringLiteral(hex) => {
-            let byte = |at: usize| u8::from_str_radix(hex.get(at..at + 2)?, 16).ok();
-            (0..hex.len()).step_by(2).map(byte).collect::<Option<_>>().map(Literal::Bytes)
-        }
+        HexStringLiteral(hex) => from_hex(hex).map(Literal::Bytes),
         _ => None,
     }
     .ok_or_else(|| unsupported(format_args!("the value {value}")))
+}
+
+pub(super) fn from_hex(hex: &str) -> Option<Vec<u8>> {
+    (0..hex.len()).step_by(2).map(|at| u8::from_str_radix(hex.get(at..at + 2)?, 16).ok()).collect()
 }
 
 fn escape(given: Option<Expr>) -> Result<Option<char>> {

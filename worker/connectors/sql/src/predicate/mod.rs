@@ -1,11 +1,13 @@
-//! `--where`: parsed once into a tree of our own, then rendered for each system.
+//! `--where`: parsed once into a tree of our own, then rendered for each system or evaluated on Arrow arrays.
 //!
 //! The language is a part of PostgreSQL's, with PostgreSQL's meaning. No text of the user's reaches
 //! a server except as a quoted literal, a checked number or the quoted name of a known column.
 
+mod evaluate;
 mod expr;
 mod fold;
 mod lower;
+mod names;
 mod postgres;
 mod render;
 mod sqlite;
@@ -14,6 +16,9 @@ mod syntax;
 mod tests;
 mod time;
 
+use std::collections::BTreeSet;
+
+use arrow::array::{ArrayRef, BooleanArray, new_empty_array};
 use lakeferry_common::source::{Filter, SourceColumn};
 use lakeferry_common::{Context, Error, Result};
 
@@ -50,6 +55,34 @@ impl Predicate {
     /// The result can be joined to other conditions as it is. PostgreSQL's session must be in UTC.
     pub fn render(&self, dialect: Dialect, columns: &[SourceColumn]) -> Result<String> {
         Renderer { dialect, columns }.expr(&self.0).map_err(in_where)
+    }
+
+    /// The places of the columns that it uses, in order.
+    pub fn columns(&self, columns: &[SourceColumn]) -> Result<Vec<usize>> {
+        let used = self.0.column_names().into_iter().map(|name| names::find(columns, name));
+        Ok(used.collect::<Result<BTreeSet<_>>>().map_err(in_where)?.into_iter().collect())
+    }
+
+    /// Fails, naming the construct, if [`Predicate::evaluate`] might not pick the rows that the source picks.
+    pub fn check_evaluable(&self, columns: &[SourceColumn]) -> Result<()> {
+        self.evaluate(columns, &|index| new_empty_array(&columns[index].ty.to_arrow()), 0).map(drop)
+    }
+
+    /// True for each row that the source would pick, and never NULL. `column` gives the values of a
+    /// column that it uses, in the column's type or a wider one. Fails rather than guess.
+    pub fn evaluate(
+        &self,
+        columns: &[SourceColumn],
+        column: &dyn Fn(usize) -> ArrayRef,
+        rows: usize,
+    ) -> Result<BooleanArray> {
+        evaluate::matches(&self.0, columns, column, rows).map_err(in_where)
+    }
+
+    /// False only if no row can match whose values are NULL or within `bounds`, which gives a column's
+    /// inclusive minimum and maximum as arrays of one element.
+    pub fn may_match(&self, columns: &[SourceColumn], bounds: &dyn Fn(usize) -> Option<(ArrayRef, ArrayRef)>) -> bool {
+        evaluate::Skipping { columns, bounds }.may_be(&self.0, true)
     }
 }
 

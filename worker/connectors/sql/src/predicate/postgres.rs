@@ -5,7 +5,7 @@ use lakeferry_common::Result;
 
 use super::expr::{CastType, Expr, Literal};
 use super::render::{Renderer, hex};
-use super::time::{Interval, SECOND_MICROS, SORTABLE, TimeType, Unit};
+use super::time::{DAY_MICROS, Interval, SECOND_MICROS, SORTABLE, TimeType};
 
 pub(super) fn render(renderer: &Renderer<'_>, expr: &Expr) -> Result<String> {
     match expr {
@@ -25,8 +25,7 @@ pub(super) fn time(time: NaiveDateTime, ty: TimeType) -> String {
 
 pub(super) fn interval(Interval { months, micros }: Interval) -> String {
     // Older servers take only 32 bits in each field. Signs are explicit so that none carries over.
-    let day = Unit::Day.interval().micros;
-    let (days, seconds, micros) = (micros / day, micros % day / SECOND_MICROS, micros % SECOND_MICROS);
+    let (days, seconds, micros) = (micros / DAY_MICROS, micros % DAY_MICROS / SECOND_MICROS, micros % SECOND_MICROS);
     format!("INTERVAL '{months:+} months {days:+} days {seconds:+} seconds {micros:+} microseconds'")
 }
 

@@ -2,12 +2,11 @@
 //!
 //! Every result is a single term or is in parentheses, so no system's precedence matters.
 
-use lakeferry_common::names::suggestion;
 use lakeferry_common::source::SourceColumn;
 use lakeferry_common::{Error, Result};
 
 use super::expr::{Expr, Literal};
-use super::{MAX_BYTES, postgres, sqlite};
+use super::{MAX_BYTES, names, postgres, sqlite};
 use crate::Dialect;
 
 pub(super) struct Renderer<'a> {
@@ -106,26 +105,8 @@ impl Renderer<'_> {
         Ok(format!("(CASE{operand}{branches} ELSE {} END)", self.expr(otherwise)?))
     }
 
-    /// The column of exactly this name, else the only one that differs from it just by case.
     pub fn column(&self, written: &str) -> Result<&SourceColumn> {
-        let exactly = |name: &str| self.columns.iter().find(|column| column.name == name);
-        let name = written.replace("%22", "\"").replace("&quot;", "\"");
-        if let Some(column) = exactly(written).or_else(|| exactly(&name)) {
-            return Ok(column);
-        }
-        let lower_case = name.to_lowercase();
-        let mut alike = self.columns.iter().filter(|column| column.name.to_lowercase() == lower_case);
-        match (alike.next(), alike.next()) {
-            (Some(column), None) => Ok(column),
-            (Some(one), Some(other)) => Err(Error::usage(format!(
-                "\"{name}\" could be the column \"{}\" or \"{}\": write it exactly",
-                one.name, other.name
-            ))),
-            (None, _) => {
-                let near = suggestion(&name, self.columns.iter().map(|column| column.name.as_str()));
-                Err(Error::usage(format!("there is no column \"{name}\"{near}")))
-            }
-        }
+        Ok(&self.columns[names::find(self.columns, written)?])
     }
 }
 

@@ -6,7 +6,7 @@
 use lakeferry_common::schema::ColumnType;
 use lakeferry_common::{Error, Result};
 
-use super::expr::{CastType, Expr, Field, Function, Like, Literal, Operator};
+use super::expr::{CastType, Expr, Field, Function, Like, Literal, Operator, PatternPart};
 use super::render::Renderer;
 use super::time::{Interval, SECOND_MICROS, SORTABLE, TimeType, Unit, parse_time};
 use super::unsupported;
@@ -264,21 +264,18 @@ fn glob(like: &Like) -> Result<String> {
         return Err(unsupported("on SQLite, LIKE with a pattern that is not plain 'text'"));
     };
     let mut glob = String::new();
-    let mut chars = pattern.chars();
-    while let Some(next) = chars.next() {
-        let escaped = Some(next) == like.escape;
-        let next = if escaped { chars.next() } else { Some(next) };
-        match next.ok_or_else(|| Error::usage("a LIKE pattern ends with its escape character"))? {
-            '%' if !escaped => glob.push('*'),
-            '_' if !escaped => glob.push('?'),
-            special @ ('*' | '?' | '[') => glob.extend(['[', special, ']']),
-            letter if like.ignore_case && letter.is_alphabetic() => {
+    for part in like.parts(pattern)? {
+        match part {
+            PatternPart::AnyText => glob.push('*'),
+            PatternPart::AnyCharacter => glob.push('?'),
+            PatternPart::Exactly(special @ ('*' | '?' | '[')) => glob.extend(['[', special, ']']),
+            PatternPart::Exactly(letter) if like.ignore_case && letter.is_alphabetic() => {
                 let cases = [letter.to_lowercase().collect::<Vec<_>>(), letter.to_uppercase().collect()];
                 glob.extend(['[', letter]);
                 glob.extend(cases.iter().filter(|case| case.len() == 1 && case[0] != letter).flatten());
                 glob.push(']');
             }
-            other => glob.push(other),
+            PatternPart::Exactly(other) => glob.push(other),
         }
     }
     Ok(Dialect::Sqlite.literal(&glob))

@@ -7,10 +7,12 @@ use lakeferry_common::{Error, Result};
 use regex::Regex;
 
 pub(super) const SECOND_MICROS: i64 = 1_000_000;
+pub(super) const DAY_MICROS: i64 = 86_400 * SECOND_MICROS;
 /// Text in this form sorts as the times do.
 pub(super) const SORTABLE: &str = "%Y-%m-%d %H:%M:%S%.6f";
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+/// Where two meet, the later one wins.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(super) enum TimeType {
     Date,
     Timestamp,
@@ -19,6 +21,13 @@ pub(super) enum TimeType {
 
 /// Reads ISO 8601. As in PostgreSQL, only a `TimestampTz` heeds an offset.
 pub(super) fn parse_time(text: &str, ty: TimeType) -> Result<NaiveDateTime> {
+    parse_any_year(text, ty)
+        .filter(in_range)
+        .ok_or_else(|| Error::usage(format!("'{text}' is not a time: write '2024-01-31' or '2024-01-31 23:59:00'")))
+}
+
+/// A year outside 0 to 9999 needs its sign.
+pub(super) fn parse_any_year(text: &str, ty: TimeType) -> Option<NaiveDateTime> {
     let spaced = text.trim().replacen('T', " ", 1).replace(" UTC", "Z");
     let with_time = |format: &str| match DateTime::parse_from_str(&spaced, &format!("{format}%#z")) {
         Ok(zoned) if ty == TimeType::TimestampTz => Some(zoned.naive_utc()),
@@ -28,8 +37,6 @@ pub(super) fn parse_time(text: &str, ty: TimeType) -> Result<NaiveDateTime> {
     with_time("%Y-%m-%d %H:%M:%S%.f")
         .or_else(|| with_time("%Y-%m-%d %H:%M"))
         .or_else(|| NaiveDate::parse_from_str(&spaced, "%Y-%m-%d").ok().map(NaiveDateTime::from))
-        .filter(in_range)
-        .ok_or_else(|| Error::usage(format!("'{text}' is not a time: write '2024-01-31' or '2024-01-31 23:59:00'")))
 }
 
 fn in_range(time: &NaiveDateTime) -> bool {
@@ -163,13 +170,14 @@ impl Interval {
         Ok(Self { months: months as i32, micros: micros as i64 })
     }
 
-    /// Months come first, and a day that the new month lacks becomes its last.
     pub fn after(self, time: NaiveDateTime) -> Result<NaiveDateTime> {
+        self.moved(time).filter(in_range).ok_or_else(out_of_range)
+    }
+
+    /// Months come first, and a day that the new month lacks becomes its last.
+    pub fn moved(self, time: NaiveDateTime) -> Option<NaiveDateTime> {
         let months = Months::new(self.months.unsigned_abs());
         let moved = if self.months < 0 { time.checked_sub_months(months) } else { time.checked_add_months(months) };
-        moved
-            .and_then(|time| time.checked_add_signed(TimeDelta::microseconds(self.micros)))
-            .filter(in_range)
-            .ok_or_else(out_of_range)
+        moved?.checked_add_signed(TimeDelta::microseconds(self.micros))
     }
 }
