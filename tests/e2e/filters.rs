@@ -1,6 +1,14 @@
-//! A filter rendered for either dialect picks the rows that PostgreSQL picks from the user's own text.
+//! A filter, rendered for either dialect or evaluated on Arrow, picks the rows that PostgreSQL picks
+//! from the user's own text.
 
-use lakeferry_common::source::{Filter, SourceColumn};
+use std::sync::Arc;
+
+use arrow::array::{AsArray, RecordBatch};
+use arrow::datatypes::Int32Type;
+use lakeferry_common::Cancel;
+use lakeferry_common::rows::{OnUnfit, RowRules, Rows};
+use lakeferry_common::schema::{Column, ColumnType, TableName};
+use lakeferry_common::source::{Filter, Scan, SourceColumn, SourceConfig};
 use lakeferry_sql::{Dialect, Predicate};
 
 use crate::harness::{Database, SqliteFile};
@@ -57,11 +65,157 @@ const FILTERS: &str = r#"
     CASE WHEN flag THEN at ELSE day END > timestamp '2024-03-31 10:00' - 2 * interval '1 month' + interval '1.5 s'
     at + interval '-1 year 400 days -3 seconds' < zoned AT TIME ZONE 'UTC' + interval '34 days'"#;
 
+/// Adds the types that SQLite lacks, each with the values that set it apart.
+const MORE_COLUMNS: &str = r#"
+    CREATE EXTENSION citext;
+    CREATE TYPE mood AS ENUM ('sad', 'happy');
+    CREATE DOMAIN address AS citext;
+    CREATE FUNCTION pick(n int, list text) RETURNS text LANGUAGE sql
+        RETURN (string_to_array(list, '|'))[(n + 150) % cardinality(string_to_array(list, '|')) + 1];
+    CREATE TABLE wide AS SELECT (row_number() OVER ())::int AS id, t.*,
+        pick(n, '0|-0|NaN|-NaN|Infinity|-Infinity|0.1|2.5|-3.5|1e30|9007199254740993')::float8 AS ratio,
+        pick(n, '0.1|0.2|-0|NaN|16777216|1.5|123456.789')::real AS single,
+        pick(n, '9007199254740993|-9223372036854775807|16777217|0|7')::bigint AS big,
+        pick(n, '1.50|1.5|10|9|-0.000000000000000000001|NaN|12345678901234567890123456789012345678901.5')::numeric AS loose,
+        pick(n, '0.0000000001|9999999999999999999999999999.9999999999|-1|3|12345.678')::numeric(38,10) AS exact,
+        pick(n, '1|NaN|-2.25')::numeric(5,2) AS odd_price,
+        pick(n, 'ab|a||AB|abcd')::char(4) AS padded,
+        pick(n, E'a\nb|a\\b|ab |50%|x')::varchar(9) AS note,
+        pick(n, 'Ann@x|ann@X|bob@x')::address AS mail,
+        pick(n, 'sad|happy')::mood AS mood,
+        md5((n % 9)::text)::uuid AS token,
+        decode(md5((n % 4)::text), 'hex') AS bytes,
+        pick(n, '00:00|09:30:00.25|24:00|12:00')::time AS clock,
+        pick(n, 'infinity|-infinity|0044-03-15 BC|10000-01-01|9999-12-31|2024-01-31')::date AS odd_day,
+        pick(n, '0001-12-31 23:59:59.5+00 BC|12345-06-07 08:09+00|1969-12-31 23:59:59.75+00')::timestamptz AS odd_at
+    FROM t"#;
+
+const MORE_FILTERS: &str = r#"
+    ratio = 0 OR ratio = 'NaN'
+    ratio > 'Infinity' OR ratio < 0
+    ratio IN (0, 0.1, 'NaN') OR - ratio = 3.5
+    ratio = big OR round(ratio) IN (2, -4) OR ratio * 3 = 0.30000000000000004
+    CASE WHEN abs(ratio) < 100 THEN ratio::int = 2 OR ratio::numeric = 0.1 END
+    single = 0.1 OR single = '0.2' OR single = big
+    single IN (0.1, 1.5) OR single IN (0.2)
+    single + single = 0.2::real OR single * 2 = 0.4 OR single::numeric = 123457
+    coalesce(single, 0) = 0.1::real OR nullif(single, 1.5) IS NULL OR greatest(single, 1e9) > 1e10
+    big > 9007199254740992 OR big = 7.0 OR big % 2 = -1
+    big / 2 = 3 OR big / 2.0 = 8388608.5 OR round(big, -1) = 10 OR ceil(n) / 2 = 1.5
+    CASE WHEN n = 0 THEN NULL ELSE 100 / n END = -3 OR 7 / nullif(price, 0) = 28
+    price / 3 * 3 = price
+    n / 7.0 * 7 > n
+    exact / 3 * 3 <> exact OR 1 / exact = 0.33333333333333333333
+    exact > 9999999999999999999999999999.9999999998 OR exact * price = 0.75 OR exact - 1e-10 = 0
+    exact::float8 = 12345.678 OR price::text = '-0.50' OR (price * price)::text = '0.0625' OR price = ratio
+    loose = 1.5 OR loose > 1e40
+    loose < 9.5 AND loose <> '1.500'
+    loose IN (10, 'NaN', NULL) OR floor(loose) = -1 OR round(loose) = 2
+    loose * 2 = 3 OR loose + 1 = 'NaN' OR abs(loose) % 4 = 1 OR coalesce(loose, price, -7) = -7
+    odd_price > 5 OR odd_price / 2 = -1.125
+    n NOT IN (1, 2, NULL) OR n IN (price * 2, 3.0, 4) OR n = ' 9'
+    padded = 'ab' OR padded = ''
+    padded IN ('a  ', 'abcd') OR padded::text = 'ab '
+    padded LIKE 'ab' OR padded LIKE 'a ___' OR padded LIKE 'a___' AND length(padded) = 2
+    padded || '|' = 'a|' OR concat(padded, '|') = 'AB  |' OR upper(padded) = 'ABCD'
+    coalesce(padded, 'x') = 'a ' OR padded ILIKE 'ab  '
+    note LIKE 'a_b' OR note LIKE '%\%'
+    note LIKE '%\\%' OR note = 'ab' OR note LIKE '50\%' ESCAPE ''
+    note LIKE '%' || right(word, 1) OR 'x' LIKE note
+    mail = 'ANN@X'
+    mail NOT IN ('ann@x', 'z') OR mail::text = 'Ann@x'
+    mail LIKE 'a%' AND lower(word) <> 'ab_c'
+    mood <> 'sad' AND mood::text LIKE 'h%' OR mood IS NULL
+    token = 'CFCD208495D565EF66E7DFF9F98764DA' OR token > 'e0000000-0000-0000-0000-000000000000'::uuid
+    token IN ('{c4ca4238-a0b9-2382-0dcc-509a6f75849b}', NULL) OR token::text LIKE '8f14%'
+    bytes > '\xe0' OR bytes = '\xcfcd208495d565ef66e7dff9f98764da'
+    clock > '9:30' AND clock <> time '12:00'
+    extract(hour from clock) = 24 OR extract(second from clock) = 0.25
+    odd_day > '9999-12-31' OR odd_day < date '0001-01-01'
+    odd_day = 'infinity' OR odd_day + 1 = '10000-01-01' OR date_trunc('month', odd_day) = '2024-01-01'
+    odd_day + interval '1 month' < '2024-03-01'
+    odd_at::date = '1969-12-31' OR extract(year from odd_at) = -1
+    odd_at::text IN ('0001-12-31 23:59:59.5+00 BC', '12345-06-07 08:09:00+00')
+    extract(second from odd_at) = 59.75 OR odd_at > '9999-01-01 00:00+05'
+    zoned - at > interval '1 hour' OR at::date - day = -5 OR at - '2023-01-01' < interval '1 month'
+    extract(epoch from zoned - at) / 3600 = -5.5 OR day + n * interval '1 day' = '2024-01-06'
+    flag AND flag <> 'no' OR flag::int + n = 3 OR (n > 0) < flag
+    NULL OR NOT (n > 0 AND NULL)
+    (n > 100 OR NULL) IS NOT TRUE AND 1 = 1 AND 'a' <> 'b'"#;
+
+fn predicate(text: &str) -> Predicate {
+    Predicate::parse(&Filter { text: text.into(), now: Default::default() }).unwrap()
+}
+
+/// The statements that make the table `t`.
+fn setup(postgres: &Database) -> String {
+    let definitions = COLUMNS.map(|(name, ty)| format!("{name} {ty}")).join(", ");
+    format!("CREATE TABLE t ({definitions}); {}", postgres.value(MAKE_ROWS))
+}
+
+/// The table `wide` as a copy reads it, with the columns that `is_widened` names as text.
+fn copied(postgres: &Database, is_widened: fn(&str) -> bool) -> (Vec<SourceColumn>, RecordBatch) {
+    let (url, cancel) = (postgres.url.clone(), Cancel::default());
+    let config = SourceConfig { location: Arc::new(move || Ok(url.clone())), max_connections: 2, parallel: 1 };
+    let runtime = tokio::runtime::Runtime::new().unwrap();
+    let _context = runtime.enter();
+    let snapshot = lakeferry_postgres::open(config).unwrap().snapshot(&cancel).unwrap();
+    let table = snapshot.describe(&[TableName::new("public", "wide")], &cancel).unwrap().remove(0).unwrap();
+    let stored = |SourceColumn { name, ty, .. }: &SourceColumn| {
+        Column::new(name, if is_widened(name) { ColumnType::Text } else { ty.clone() })
+    };
+    let scan =
+        Scan { columns: table.columns.iter().map(stored).collect(), table, filter: None, since: None, limit: None };
+    let mut batches = Vec::new();
+    let mut keep = |batch| {
+        batches.push(batch);
+        Ok(())
+    };
+    let rules = RowRules { on_unfit: OnUnfit::Stop, show_values: true, batch_bytes: 1 << 24 };
+    let mut rows = Rows::new(&scan.columns, &[], rules, &mut keep);
+    for chunk in snapshot.cut(&scan, 1 << 30, &cancel).unwrap() {
+        snapshot.read(&scan, &chunk, &mut rows, &cancel).unwrap();
+    }
+    rows.finish().unwrap();
+    (scan.table.columns, arrow::compute::concat_batches(batches[0].schema_ref(), &batches).unwrap())
+}
+
+#[test]
+fn evaluating_on_arrow_keeps_the_meaning() {
+    let postgres = Database::new();
+    postgres.execute(&format!("{}; {MORE_COLUMNS}", setup(&postgres)));
+    let copies = [copied(&postgres, |name| name.starts_with("odd_")), copied(&postgres, |name| name != "id")];
+    let mut session = postgres.connect();
+    for text in FILTERS.trim().lines().chain(MORE_FILTERS.trim().lines()) {
+        for text in [text.into(), format!("NOT ({text})")] {
+            let rows = session.query(&format!("SELECT id FROM wide WHERE {text} ORDER BY id"), &[]).expect(&text);
+            let expected: Vec<i32> = rows.iter().map(|row| row.get(0)).collect();
+            for (columns, batch) in &copies {
+                let picked = predicate(&text).evaluate(columns, &|index| batch.column(index).clone(), batch.num_rows());
+                let ids = arrow::compute::filter(batch.column(0), &picked.expect(&text)).unwrap();
+                assert_eq!(ids.as_primitive::<Int32Type>().values()[..], expected, "{text}");
+                predicate(&text).check_evaluable(columns).expect(&text);
+            }
+        }
+    }
+}
+
+#[test]
+fn a_collation_that_changes_equality_is_refused() {
+    let postgres = Database::new();
+    postgres.execute(
+        "CREATE COLLATION any_case (provider = icu, locale = 'und-u-ks-level2', deterministic = false);
+         CREATE TABLE wide AS SELECT 'a' COLLATE any_case AS word",
+    );
+    let (columns, _) = copied(&postgres, |_| false);
+    let error = predicate("word = 'A'").check_evaluable(&columns).unwrap_err();
+    assert!(error.message.contains("COLLATE any_case"), "{error}");
+}
+
 #[test]
 fn both_dialects_keep_the_meaning() {
     let postgres = Database::new();
-    let definitions = COLUMNS.map(|(name, ty)| format!("{name} {ty}")).join(", ");
-    let setup = format!("CREATE TABLE t ({definitions}); {}", postgres.value(MAKE_ROWS));
+    let setup = setup(&postgres);
     postgres.execute(&setup);
     let sqlite = SqliteFile::new(&setup);
     let columns =
@@ -72,7 +226,7 @@ fn both_dialects_keep_the_meaning() {
         )
     };
     for text in FILTERS.trim().lines() {
-        let predicate = Predicate::parse(&Filter { text: text.into(), now: Default::default() }).unwrap();
+        let predicate = predicate(text);
         let query = |dialect| picked(&predicate.render(dialect, &columns).unwrap());
         let expected = postgres.value(&picked(text));
         assert_eq!(postgres.value(&query(Dialect::Postgres)), expected, "PostgreSQL:{text}");

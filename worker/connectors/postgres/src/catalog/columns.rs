@@ -14,6 +14,7 @@ pub struct Attribute {
     relation: Oid,
     pub number: i16,
     pub name: String,
+    /// Also says what the name alone does not: an enum, a domain's base, a collation that changes equality.
     pub declared: String,
     pub type_oid: Oid,
     pub modifier: i32,
@@ -39,7 +40,13 @@ pub fn attributes(
 ) -> Result<HashMap<Oid, Vec<Attribute>>, Fault> {
     let query = Statement::json(
         "SELECT attrelid::int8 AS relation, attnum AS number, attname AS name, atttypid::int8 AS type_oid,
-           atttypmod AS modifier, format_type(atttypid, atttypmod) AS declared, attcollation::int8 AS collation,
+           atttypmod AS modifier, attcollation::int8 AS collation,
+           concat(format_type(atttypid, atttypmod),
+             (SELECT CASE typtype WHEN 'e' THEN ' (enum)'
+                                  WHEN 'd' THEN ' (domain over ' || format_type(typbasetype, typtypmod) || ')' END
+              FROM pg_type t WHERE t.oid = atttypid),
+             (SELECT ' COLLATE ' || collname FROM pg_collation c
+              WHERE c.oid = attcollation AND NOT collisdeterministic)) AS declared,
            attnotnull AS is_not_null, has_column_privilege(attrelid, attnum, 'SELECT') IS NOT FALSE AS is_granted,
            (SELECT encode(sha256(textsend(adbin)), 'hex') FROM pg_attrdef
             WHERE attgenerated <> '' AND adrelid = attrelid AND adnum = attnum) AS expression
