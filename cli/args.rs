@@ -28,7 +28,7 @@ pub enum Command {
     Plan(JobArgs),
     /// Free a job's staged files and state, and keep its tables. --name alone is enough
     Drop(JobArgs),
-    /// Look at jobs, on a cluster or in a state directory
+    /// Look at and steer jobs, on a cluster or in a state directory
     #[command(subcommand)]
     Job(JobCommand),
     /// Look at a cluster
@@ -69,6 +69,10 @@ pub enum JobCommand {
     Show(NamedJob),
     /// Follow a job's run on a cluster until it ends, and exit as its sync would
     Wait(NamedJob),
+    /// Stop a job's run on a cluster, and its schedule
+    Pause(NamedJob),
+    /// Run a job on a cluster now, carrying on where it was paused, and keep to its schedule again
+    Resume(NamedJob),
 }
 
 #[derive(Args)]
@@ -204,7 +208,9 @@ impl Command {
             Self::Demo(demo) => demo.json,
             Self::Sync(job) | Self::Plan(job) | Self::Drop(job) => job.settings.json,
             Self::Job(JobCommand::List(place)) => place.client.json,
-            Self::Job(JobCommand::Show(job) | JobCommand::Wait(job)) => job.place.client.json,
+            Self::Job(
+                JobCommand::Show(job) | JobCommand::Wait(job) | JobCommand::Pause(job) | JobCommand::Resume(job),
+            ) => job.place.client.json,
             Self::Cluster(ClusterCommand::Status(client)) => client.json,
             Self::Coordinator(_) | Self::Worker(_) => false,
         }

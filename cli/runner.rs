@@ -150,7 +150,7 @@ async fn see_through(
 }
 
 /// The last step, so that a command killed at any earlier one resumes rather than appends again.
-async fn acknowledge(client: &CoordinatorClient, job: &JobName, attempt: RunId) {
+pub async fn acknowledge(client: &CoordinatorClient, job: &JobName, attempt: RunId) {
     fail::fail_point!("before-acknowledge");
     if let Err(error) = client.propose(&Request::Acknowledge { job: job.clone(), attempt }).await {
         tracing::warn!("the job's next run will count as this one resumed, because {error}");

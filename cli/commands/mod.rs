@@ -1,7 +1,7 @@
 //! What each command does.
 
 mod demo;
-mod inspect;
+mod jobs;
 mod servers;
 mod sync;
 
@@ -17,13 +17,15 @@ pub async fn run(command: &Command) -> Result<ExitCode> {
     let done = |()| ExitCode::SUCCESS;
     match command {
         Command::Demo(args) => demo::run(args, &signals::on_stop()?).await.map(exit_code),
-        Command::Sync(args) => sync::run(args, Purpose::Sync, &signals::on_stop()?).await.map(exit_code),
+        Command::Sync(args) => Ok(sync::repeat(args, &signals::on_stop()?).await?.map_or(ExitCode::SUCCESS, exit_code)),
         Command::Plan(args) => sync::run(args, Purpose::Plan, &signals::on_stop()?).await.map(exit_code),
         Command::Drop(args) => sync::run(args, Purpose::Drop, &signals::on_stop()?).await.map(exit_code),
-        Command::Job(JobCommand::List(place)) => inspect::list_jobs(place).await.map(done),
-        Command::Job(JobCommand::Show(job)) => inspect::show_job(job).await.map(done),
-        Command::Job(JobCommand::Wait(job)) => inspect::wait_for_job(job).await.map(exit_code),
-        Command::Cluster(ClusterCommand::Status(client)) => inspect::cluster_status(client).await.map(done),
+        Command::Job(JobCommand::List(place)) => jobs::list_jobs(place).await.map(done),
+        Command::Job(JobCommand::Show(job)) => jobs::show_job(job).await.map(done),
+        Command::Job(JobCommand::Wait(job)) => jobs::wait_for_job(job).await.map(exit_code),
+        Command::Job(JobCommand::Pause(job)) => jobs::pause_job(job).await.map(done),
+        Command::Job(JobCommand::Resume(job)) => jobs::resume_job(job).await.map(done),
+        Command::Cluster(ClusterCommand::Status(client)) => jobs::cluster_status(client).await.map(done),
         Command::Coordinator(args) => servers::coordinator(args, &signals::on_stop()?).await.map(done),
         Command::Worker(args) => servers::worker(args, &signals::on_stop()?).await.map(done),
     }

@@ -3,16 +3,47 @@
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
+use chrono::Utc;
 use lakeferry_common::ids::RunId;
 use lakeferry_common::protocol::{JobReport, Purpose, Status, Submission};
-use lakeferry_common::{Cancel, Context, Error, Result, telemetry};
+use lakeferry_common::{Cancel, Context, Error, ErrorKind, Result, telemetry};
 
 use crate::args::JobArgs;
 use crate::output::{self, Format, Narrator};
 use crate::state_dir::{JobDir, StateDir};
 use crate::{job, runner};
 
+const CLOCK_CHECK_INTERVAL: Duration = Duration::from_secs(10);
 const PROGRESS_FILE_INTERVAL: Duration = Duration::from_secs(1);
+
+/// Runs once, or on the job's schedule until stopped. Gives the last run's report, if there was one.
+pub async fn repeat(args: &JobArgs, stop: &Cancel) -> Result<Option<JobReport>> {
+    let schedule = args.settings.schedule()?.filter(|_| !args.settings.detach);
+    let Some(schedule) = schedule else { return run(args, Purpose::Sync, stop).await.map(Some) };
+    // A mistake must not wait for the first run to show.
+    job::define(args, !runner::cluster_addresses(&args.settings.cluster).is_empty())?;
+    let (mut due, mut last) = (schedule.first(Utc::now()), Ok(None));
+    while let Some(time) = due {
+        output::next_run(time);
+        // The clock is read again and again, since a sleep does not count the time that a machine is suspended.
+        while let Ok(wait) = (time - Utc::now()).to_std() {
+            if stop.guard(tokio::time::sleep(wait.min(CLOCK_CHECK_INTERVAL))).await.is_err() {
+                return last;
+            }
+        }
+        let started = Utc::now();
+        last = run(args, Purpose::Sync, stop).await.map(Some);
+        match &last {
+            Ok(Some(report)) if report.wrong_usage => break,
+            Err(error) if error.kind == ErrorKind::Usage => break,
+            _ if stop.check().is_err() => break,
+            Err(error) => output::error(error, args.settings.json),
+            Ok(_) => {}
+        }
+        due = schedule.next(started, Utc::now());
+    }
+    last
+}
 
 pub async fn run(args: &JobArgs, purpose: Purpose, stop: &Cancel) -> Result<JobReport> {
     let cluster = runner::cluster_addresses(&args.settings.cluster);

@@ -27,9 +27,16 @@ impl Format {
     fn print(self, value: &impl Serialize, as_text: impl FnOnce() -> String) {
         match self {
             Self::Text => text::print(&as_text()),
-            Self::Json => text::print(&(serde_json::to_string_pretty(value).expect("reports have a JSON form") + "\n")),
+            // On one line, so that a schedule's reports are JSON Lines.
+            Self::Json => text::print(&(serde_json::to_string(value).expect("reports have a JSON form") + "\n")),
             Self::Silent => {}
         }
+    }
+}
+
+pub fn next_run(time: chrono::DateTime<chrono::Utc>) {
+    if time > chrono::Utc::now() {
+        text::note(&reports::next_run(time));
     }
 }
 

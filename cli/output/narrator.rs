@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, HashSet};
 use std::io::IsTerminal;
 use std::time::{Duration, Instant};
 
-use lakeferry_common::protocol::{JobReport, Purpose, Status};
+use lakeferry_common::protocol::{EventKind, JobReport, Purpose, Status, TableReport};
 
 use super::bars::{Bars, expected_rows};
 use super::text::{count, counted, note};
@@ -36,10 +36,10 @@ impl Narrator {
         });
         news.extend(grouped(events));
         if self.bars.is_none() && self.purpose == Purpose::Sync {
-            let copied = report.tables.iter().filter(|table| table.status == Status::Ok);
-            news.extend(
-                copied.map(|table| format!("{}: copied {}", table.source, counted(table.inserted as usize, "row"))),
-            );
+            let copied = report.tables.iter().filter(|table| table.status == Status::Ok && !was_skipped(table));
+            news.extend(copied.map(|table| {
+                format!("{}: copied {}", table.source, counted((table.inserted + table.updated) as usize, "row"))
+            }));
         }
         news.retain(|line| self.said.insert(line.clone()));
         let tell = || news.iter().for_each(|line| note(line));
@@ -74,8 +74,14 @@ impl Narrator {
         report.error.iter().cloned().chain(grouped(errors)).for_each(|error| note(&format!("error: {error}")));
         if report.status == Status::Interrupted {
             note("interrupted: run the same command again to resume");
+        } else if report.resumable && self.purpose == Purpose::Sync {
+            note("the same command carries this run on, and until it succeeds appends no table a second time");
         }
     }
+}
+
+fn was_skipped(table: &TableReport) -> bool {
+    table.events.iter().any(|event| event.kind == EventKind::AlreadyAppended)
 }
 
 /// One line for each message, since a fault at either end befalls every table alike.

@@ -13,12 +13,15 @@ pub(super) fn run(report: &JobReport) -> String {
             table.source.clone(),
             table.status.to_string(),
             count(table.rows_read),
+            count(table.inserted),
+            count(table.updated),
+            count(table.deleted),
             table.rows_target.map_or_else(|| "-".to_owned(), count),
             format!("{}/{}{resumed}", table.chunks_done, table.chunks),
             table.target.clone().unwrap_or_default(),
         ]
     });
-    let headings = ["TABLE", "STATUS", ">ROWS READ", ">IN TARGET", "CHUNKS", "TARGET"];
+    let headings = ["TABLE", "STATUS", ">READ", ">INSERTED", ">UPDATED", ">DELETED", ">IN TARGET", "CHUNKS", "TARGET"];
     let tables = if report.tables.is_empty() { String::new() } else { grid(headings, rows) };
     let copied = report.tables.iter().filter(|table| table.status == Status::Ok).count();
     let of = if copied < report.tables.len() { format!("{copied} of ") } else { String::new() };
@@ -28,6 +31,10 @@ pub(super) fn run(report: &JobReport) -> String {
         counted(total, "table"),
         counted(rows as usize, "row")
     )
+}
+
+pub(super) fn next_run(time: chrono::DateTime<chrono::Utc>) -> String {
+    format!("The next run is at {}.", time.format("%F %T UTC"))
 }
 
 pub fn submitted(report: &JobReport, format: Format) {
@@ -41,7 +48,12 @@ pub fn job(report: &JobReport, format: Format) {
             let events = table.events.iter().map(|event| format!("{}: {}", table.source, event.message));
             events.chain(table.error.iter().map(|error| format!("error: {error}")))
         });
-        let own = report.waiting.iter().cloned().chain(report.error.iter().map(|error| format!("error: {error}")));
+        let own = report
+            .next_run
+            .map(next_run)
+            .into_iter()
+            .chain(report.waiting.clone())
+            .chain(report.error.iter().map(|error| format!("error: {error}")));
         text.extend(own.chain(events).map(|line| line + "\n"));
         if !report.history.is_empty() {
             text += &format!("\nEarlier runs:\n{}", summaries(&report.history));

@@ -23,6 +23,15 @@ impl Opaque {
         Self(String::from_utf8_lossy(&encode(value)).into())
     }
 
+    pub fn as_str(&self) -> &str {
+        &self.0
+    }
+
+    /// From what [`Opaque::as_str`] gave.
+    pub fn from_stored(text: &str) -> Self {
+        Self(text.into())
+    }
+
     pub fn get<T: DeserializeOwned>(&self) -> Result<T> {
         decode(self.0.as_bytes())
     }

@@ -1,6 +1,7 @@
 //! What the coordinator, the workers and the connectors share.
 
 mod cancel;
+pub mod cursor;
 mod error;
 pub mod ids;
 pub mod job;
@@ -17,6 +18,7 @@ pub mod target;
 pub mod telemetry;
 #[cfg(any(test, feature = "testing"))]
 pub mod testing;
+pub mod widen;
 
 pub use cancel::Cancel;
 pub use error::{Context, Error, ErrorKind, Result, with_causes};

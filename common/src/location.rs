@@ -113,7 +113,8 @@ fn credentials(text: &str) -> Option<Range<usize>> {
     let has_only_hosts = authority.split(',').all(|host| host.rsplit_once(':').is_none_or(|(_, port)| is_port(port)));
     let end = match before_options.rfind('@') {
         Some(end) if authority.contains([':', '@']) => end,
-        _ if has_only_hosts => return None,
+        // Before any path, `u:12?x@host` has a password and not a port.
+        _ if has_only_hosts && !(authority.contains(':') && authority == before_options) => return None,
         _ => rest.find('@')?,
     };
     Some(start..start + end)
@@ -171,7 +172,7 @@ mod tests {
         #![proptest_config(seeded())]
 
         #[test]
-        fn a_pasted_password_is_taken_out_and_comes_back(password in "x[ -#&-?A-~]{0,12}") {
+        fn a_pasted_password_is_taken_out_and_comes_back(password in "(x|[0-9]{1,3}\\?)[ -#&-?A-~]{0,12}") {
             let (location, secrets) = Location::without_secrets(&format!("postgres://u:{password}@h/d"), "s");
             prop_assert_eq!(location.as_str(), "postgres://u:${typed:s-1}@h/d");
             let resolved = location.resolve(|name| Ok(secrets.get(name).cloned())).unwrap();

@@ -71,11 +71,28 @@ impl ColumnType {
         use ColumnType::*;
         match (self, other) {
             (Text, _) | (Int | BigInt, SmallInt) | (BigInt, Int) => true,
+            (Double, Float | SmallInt | Int) | (Timestamp, Date) => true,
             (Decimal { precision, scale }, _) => {
                 other.digits().is_some_and(|(whole, fraction)| whole <= precision - scale && fraction <= *scale)
             }
             (List(element), List(other)) => element.holds(other),
             _ => self == other,
+        }
+    }
+
+    /// This type if it holds `other`'s values, else the narrowest that holds both. At worst that is text.
+    pub fn widened_for(&self, other: &Self) -> Self {
+        let decimal = || {
+            let ((whole, fraction), (other_whole, other_fraction)) = self.digits().zip(other.digits())?;
+            let scale = i32::from(fraction.max(other_fraction));
+            Self::decimal(i32::from(whole.max(other_whole)) + scale, scale)
+        };
+        match (self, other) {
+            _ if self.holds(other) => self.clone(),
+            _ if other.holds(self) => other.clone(),
+            (Self::List(element), Self::List(other)) => Self::List(Box::new(element.widened_for(other))),
+            _ if Self::Double.holds(self) && Self::Double.holds(other) => Self::Double,
+            _ => decimal().unwrap_or(Self::Text),
         }
     }
 
@@ -204,4 +221,34 @@ impl Column {
 pub fn arrow_schema(columns: &[Column]) -> SchemaRef {
     let fields = columns.iter().map(|column| Field::new(&column.name, column.ty.to_arrow(), true));
     Arc::new(Schema::new(fields.collect::<Vec<_>>()))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_widened_type_is_the_narrowest_that_holds_both() {
+        for line in [
+            "smallint int int",
+            "bigint int bigint",
+            "bigint decimal(4,2) decimal(21,2)",
+            "decimal(10,2) decimal(6,4) decimal(12,4)",
+            "decimal(38,0) decimal(2,1) text",
+            "float int double",
+            "bigint double text",
+            "date timestamp timestamp",
+            "timestamp timestamptz text",
+            "int[] bigint[] bigint[]",
+            "int[] date[] text[]",
+            "int[] int text",
+        ] {
+            let types: Vec<ColumnType> = line.split(' ').map(|name| name.parse().unwrap()).collect();
+            assert_eq!(
+                [types[0].widened_for(&types[1]), types[1].widened_for(&types[0])],
+                [types[2].clone(), types[2].clone()]
+            );
+            assert!(types[2].holds(&types[0]) && types[2].holds(&types[1]), "{line}");
+        }
+    }
 }

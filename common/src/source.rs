@@ -45,6 +45,9 @@ pub trait Snapshot: Send + Sync {
     /// Says which instant this is, for [`Snapshot::unchanged`] on a later snapshot.
     fn moment(&self) -> Moment;
 
+    /// Whether transactions were open at this instant whose rows a later snapshot can tell apart.
+    fn is_unsettled(&self) -> bool;
+
     /// Every table and view that users made.
     fn list(&self, cancel: &Cancel) -> Result<Vec<Listed>>;
 
@@ -107,6 +110,12 @@ pub struct SourceTable {
     pub detail: Opaque,
 }
 
+impl SourceTable {
+    pub fn column(&self, name: &str) -> Option<&SourceColumn> {
+        self.columns.iter().find(|column| column.name == name)
+    }
+}
+
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct SourceColumn {
     pub name: String,
@@ -124,7 +133,17 @@ pub struct Scan {
     /// or `--type`: the source then pushes the value's usual text form.
     pub columns: Vec<Column>,
     pub filter: Option<Filter>,
+    pub since: Option<Since>,
     pub limit: Option<u64>,
+}
+
+/// Narrows a scan to the rows that may be new to a cursor. A source may give more of them, never fewer.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Since {
+    pub cursor: String,
+    pub filter: Filter,
+    /// Rows that this snapshot did not see are wanted too, where the source can tell them.
+    pub unsettled: Option<Moment>,
 }
 
 /// A `--where` predicate, with the instant that `now()` means in it.

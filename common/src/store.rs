@@ -7,7 +7,7 @@ use crate::{Context, Error, ErrorKind, Result};
 const FORMAT_KEY: &str = "format";
 
 /// Fails with `Busy` if another process has it open. It is only a cache, so one that is damaged is
-/// started afresh; one from a later release is left alone.
+/// started afresh, and `dir` must hold nothing else. One from a later release is left alone.
 pub fn open(dir: &Path, format: u8) -> Result<sled::Db> {
     let config = sled::Config::new().path(dir).cache_capacity(4 << 20).flush_every_ms(None);
     let doing = format!("opening the state in {}", dir.display());

@@ -1,14 +1,18 @@
 //! What a target connector provides: it stages, reads its marker and commits.
 //! Every call blocks, and runs on a thread of its own inside the Tokio runtime's context.
 
+use std::collections::BTreeMap;
+
 use arrow::array::RecordBatch;
 use serde::{Deserialize, Serialize};
 
-use crate::Result;
 use crate::ids::{BatchId, BatchNumber, Digest, Epoch, JobName, RunId};
 use crate::json::Opaque;
 use crate::schema::{Column, ColumnType, TableName};
-use crate::source::Resolve;
+use crate::source::{Filter, Resolve, SourceColumn};
+use crate::{Cancel, Result};
+
+pub const MAX_POSITION_BYTES: usize = 512;
 
 /// What a connector is opened with. Opening writes nothing.
 #[derive(Clone)]
@@ -23,7 +27,13 @@ pub trait Target: Send + Sync {
 
     /// Looks at the table and works out how to store `columns` in it. Changes nothing.
     /// Fails, naming the feature, if the table is one that it cannot write correctly.
-    fn prepare(&self, table: &TableName, columns: &[Column], write: Write) -> Result<Prepared>;
+    fn prepare(
+        &self,
+        table: &TableName,
+        columns: &[Column],
+        write: &Write,
+        settings: &TableSettings,
+    ) -> Result<Prepared>;
 
     /// A `CREATE TABLE` statement for the table, for `plan` to show.
     fn ddl(&self, table: &TargetTable) -> String;
@@ -34,7 +44,13 @@ pub trait Target: Send + Sync {
 
     /// Makes the batch visible in one step, together with its marker, and only over `batch.previous`.
     /// Safe to repeat, also after an error that leaves the outcome unknown.
-    fn commit(&self, batch: &Batch) -> Result<Commit>;
+    ///
+    /// The same step gives the table the batch's new columns and wider types, and its settings.
+    /// If someone else writes to the table meanwhile, the work is checked and done again.
+    fn commit(&self, batch: &Batch, allowance: Allowance<'_>) -> Result<Commit>;
+
+    /// Compacts the table if its appends and merges have made that worthwhile. Changes no row.
+    fn maintain(&self, table: &TableName, allowance: Allowance<'_>) -> Result<()>;
 
     /// Deletes what this job staged for its last committed batch and that commit left out.
     /// The marker has fenced those files off, so anyone may call this at any time.
@@ -63,13 +79,87 @@ pub trait Stage: Send {
     fn finish(self: Box<Self>) -> Result<Vec<StagedFile>>;
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+/// What a call may use.
+#[derive(Clone, Copy)]
+pub struct Allowance<'a> {
+    /// In bytes, however large the batch or the table is.
+    pub memory: usize,
+    pub cancel: &'a Cancel,
+}
+
+/// A column's place among the batch's columns.
+pub type ColumnIndex = usize;
+
+/// Except with `Replace`, the table keeps the columns that the batch lacks, which are NULL in new rows.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Write {
     /// The batch becomes the table's whole contents and schema.
     Replace,
-    /// The batch's rows are added. Columns that it lacks are NULL.
-    Append,
+    /// The batch's rows are added.
+    Append {
+        reread: Option<Reread>,
+    },
+    /// The table's rows that match are deleted, and the batch's rows, which must all match, are added.
+    ReplaceSlice(Slice),
+    Merge(Merge),
+}
+
+/// The batch may hold rows that an earlier one brought. Each of the table's rows that is equal to
+/// one of them in `identity` takes that one out of the batch. NULL equals NULL.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Reread {
+    /// One of `identity`. Only the table's rows with the batch's lowest values in it, or NULL, can be equal.
+    pub cursor: ColumnIndex,
+    pub identity: Vec<ColumnIndex>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Slice {
+    pub filter: Filter,
+    /// The batch's columns, in order, as the filter knows them.
+    pub columns: Vec<SourceColumn>,
+}
+
+/// Each row replaces the table's row with its key, or is added. A replaced row keeps its values in
+/// the columns that the batch lacks.
+///
+/// Keys are compared by value: NULL equals NULL, NaN equals NaN, and the two zeros are equal. A key
+/// that the batch has twice, or that it has and the table has twice, fails the commit and is shown.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Merge {
+    pub key: Vec<ColumnIndex>,
+    /// The source guarantees that the batch has no key twice.
+    pub key_is_unique: bool,
+    /// Of rows with one key, the table's included, the highest in this column wins; NULL is the lowest.
+    /// The batch's wins a tie with the table's. A tie for the highest within the batch is a duplicate.
+    pub newest_by: Option<ColumnIndex>,
+    pub reread: Option<Reread>,
+    pub strategy: Strategy,
+}
+
+/// All give the same rows.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, clap::ValueEnum)]
+#[serde(rename_all = "kebab-case")]
+pub enum Strategy {
+    /// Update the rows that match, and touch as little else as possible
+    #[default]
+    Merge,
+    /// Write the old rows that did not match and the new rows afresh, and swap them in whole
+    Switch,
+    /// Delete the rows that match, then insert all the new ones
+    #[serde(alias = "delete_insert")]
+    DeleteInsert,
+}
+
+/// How the job wants the table stored. What is unset stays as the table has it.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct TableSettings {
+    pub partition_by: Vec<ColumnIndex>,
+    pub properties: BTreeMap<String, String>,
+    /// If unset, a merge turns them on in a table that Lakeferry made, and uses them in any that has them.
+    pub deletion_vectors: Option<bool>,
+    pub change_data_feed: Option<bool>,
 }
 
 #[derive(Clone, Debug)]
@@ -85,8 +175,8 @@ pub struct Prepared {
 pub struct Existing {
     /// This job's marker, if it has ever committed here.
     pub marker: Option<Marker>,
-    /// Whether someone else has added or removed rows since that commit, as far as can be told.
-    pub written_by_others: bool,
+    /// The position that was committed with it, unless someone else has since restored or overwritten the table.
+    pub position: Option<Opaque>,
     /// The type is `None` where no `ColumnType` matches it.
     pub columns: Vec<(String, Option<ColumnType>)>,
 }
@@ -95,6 +185,7 @@ pub struct Existing {
 pub struct TargetTable {
     pub name: TableName,
     pub columns: Vec<Column>,
+    pub settings: TableSettings,
     pub layout: Opaque,
 }
 
@@ -122,7 +213,7 @@ pub struct Marker {
     pub batch: BatchNumber,
     pub id: BatchId,
     pub run: RunId,
-    /// The rows that the batch added.
+    /// The rows that the batch staged.
     pub rows: u64,
     /// The job made the table, or was told to replace it.
     pub owned: bool,
@@ -138,6 +229,8 @@ pub struct Batch {
     /// The marker that it was planned on.
     pub previous: Option<Marker>,
     pub marker: Marker,
+    /// How far the source has been read with this batch. At most [`MAX_POSITION_BYTES`].
+    pub position: Option<Opaque>,
     /// A resumed `Replace` may list files that an earlier batch already put in the table.
     pub files: Vec<StagedFile>,
 }
@@ -148,9 +241,11 @@ pub enum Commit {
     Done {
         /// The table's version with the batch in it, where the target has versions.
         version: Option<u64>,
-        /// The rows that the commit took out.
+        inserted: u64,
+        /// Rows that a merge replaced. They count as neither inserted nor deleted.
+        updated: u64,
         deleted: u64,
-        /// The rows that the table holds with the batch in it.
+        /// The rows that the table holds now: those it held, plus `inserted`, less `deleted`.
         rows: u64,
     },
     /// The marker or the table's definition is not the one planned on: plan again.

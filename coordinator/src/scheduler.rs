@@ -33,6 +33,8 @@ pub fn decide(state: &State, responsive: &BTreeSet<WorkerId>, now: DateTime<Utc>
         scheduler.extract(job, run);
         scheduler.finish(job, run);
     }
+    let due = state.jobs.iter().filter(|(_, job)| job.next_run.is_some_and(|time| time <= now));
+    scheduler.commands.extend(due.map(|(name, _)| Command::Repeat(name.clone())));
     scheduler.commands
 }
 
@@ -65,16 +67,14 @@ impl Load<'_> {
 
 impl<'a> Scheduler<'a> {
     fn count(&mut self, lease: &Lease) {
-        let mut add = |worker, change: fn(&mut Load<'_>)| self.loads.get_mut(&worker).map(change);
+        let mut add = |worker, change: fn(&mut Load<'_>)| self.loads.get_mut(&worker).into_iter().for_each(change);
         match lease.assignment {
-            Assignment::Extract { ref parts, .. } if only_counts(parts) => {
-                drop(add(lease.worker, |load| load.counts += 1))
-            }
+            Assignment::Extract { ref parts, .. } if only_counts(parts) => add(lease.worker, |load| load.counts += 1),
             Assignment::Extract { stager, .. } => {
                 add(lease.worker, |load| load.reads += 1);
                 add(stager, |load| load.stages += 1);
             }
-            Assignment::Prepare(_) | Assignment::Apply(_) => drop(add(lease.worker, |load| load.target_tasks += 1)),
+            Assignment::Prepare(_) | Assignment::Apply(_) => add(lease.worker, |load| load.target_tasks += 1),
             Assignment::Survey(_) | Assignment::Finish => {}
         }
     }

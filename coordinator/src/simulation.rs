@@ -181,8 +181,14 @@ fn survey(name: TableName) -> Survey {
         identity: Digest(0),
         detail,
     };
-    let scan = Scan { table, columns: vec![Column::new("c", ColumnType::Date)], filter: None, limit: None };
-    Survey { scan, chunks: (0..chunks).map(|_| Chunk { range: Opaque::default(), bytes: None }).collect() }
+    let scan =
+        Scan { table, columns: vec![Column::new("c", ColumnType::Date)], filter: None, since: None, limit: None };
+    Survey {
+        scan,
+        whole: None,
+        unsettled: None,
+        chunks: (0..chunks).map(|_| Chunk { range: Opaque::default(), bytes: None }).collect(),
+    }
 }
 
 fn prepare(item: &PrepareItem) -> Preparation {
@@ -192,9 +198,12 @@ fn prepare(item: &PrepareItem) -> Preparation {
             target: TargetTable {
                 name: scan.table.name.clone(),
                 columns: scan.columns.clone(),
+                settings: Default::default(),
                 layout: Opaque::default(),
             },
             scan,
+            key: Vec::new(),
+            cursor: None,
             write: Write::Replace,
             previous: None,
             marker: Marker {
@@ -211,7 +220,7 @@ fn prepare(item: &PrepareItem) -> Preparation {
         })
     });
     let verdict = Verdict::Copy { plan, keeps_chunks: item.earlier.is_some() };
-    Preparation { location: String::new(), renamed_columns: BTreeMap::new(), verdict }
+    Preparation { location: String::new(), renamed_columns: BTreeMap::new(), events: Vec::new(), verdict }
 }
 
 fn extract(order: &Extract, item: &ExtractItem) -> Extraction {
@@ -221,7 +230,7 @@ fn extract(order: &Extract, item: &ExtractItem) -> Extraction {
         None => {
             let name = format!("{} {}", chunk.id, item.plan.scan.columns[0].ty);
             let files = vec![StagedFile { name, rows: 1, bytes: 1, detail: Opaque::default() }];
-            Receipt { moment, rows_read: 1, files, replaced: Vec::new(), resumed: false }
+            Receipt { moment, rows_read: 1, files, highest: None, replaced: Vec::new(), resumed: false }
         }
     });
     Extraction::Read { receipt, count: item.count.then(|| chunks_of(&item.plan.scan.table.name)) }

@@ -242,3 +242,26 @@ fn a_client_that_knows_only_a_follower_finds_the_leader() {
     let status = cluster.lakeferry(&["cluster", "status", "--cluster", &cluster.addresses[leader % 3]]).run();
     assert!(status.succeeds().says(&format!("Coordinator {leader} leads")));
 }
+
+#[test]
+fn a_damaged_worker_directory_loses_nothing_but_its_checkpoints() {
+    let cluster = Cluster::new(1, &[]);
+    cluster.join(cluster.worker("worker")).process.kill();
+    for file in ["conf", "receipts/conf"] {
+        std::fs::write(cluster.sandbox.path("worker").join(file), "not what sled wrote").unwrap();
+    }
+    cluster.join(cluster.worker("worker"));
+    assert!(cluster.sandbox.path("worker/conf").exists());
+}
+
+#[test]
+fn waiting_for_a_killed_clients_append_ends_its_run() {
+    let (database, cluster) = (shop(), Cluster::new(1, &[]));
+    let append = || cluster.sync(&database, "lake").args(["--tables", "small_1", "--mode", "append"]);
+    let mut killed = append().spawn();
+    killed.wait_for_line("waiting for a worker");
+    killed.kill();
+    let _worker = cluster.join(cluster.worker("worker"));
+    cluster.lakeferry(&["job", "wait", "job"]).run().succeeds();
+    assert_eq!(append().run().succeeds().delta("public.small_1").count(), 20);
+}

@@ -52,7 +52,8 @@ fn patterns_choose_tables_by_their_whole_names() {
     sync(&["--exclude-columns", "secrt"]).fails(2, "Near names: secret");
     sync(&["--where", "id in (select 1)"]).fails(2, "subquer");
     sync(&["--tables", "books", "--rename-columns", "title=id"]).fails(2, "two columns the name \"id\"");
-    sync(&["--mode", "append", "--where", "1 = 1"]).fails(2, "--where");
+    source.execute(r#"CREATE TABLE "x(1" (a INTEGER)"#);
+    assert_eq!(sources(&sync(&["--tables", "x(1"]).succeeds()), ["main.x(1"]);
     sync(&["--detach"]).fails(2, "need --cluster");
 }
 
@@ -135,7 +136,7 @@ fn plan_describes_and_changes_nothing() {
 fn jobs_are_listed_and_shown_with_their_history() {
     let (source, sandbox) = (library(), Sandbox::new());
     let name = sandbox.sync(&source.url, "lake").run().succeeds().report().job;
-    assert_eq!(sandbox.sync(&source.url, "./lake/").run().succeeds().report().job, name);
+    assert_eq!(sandbox.sync(&source.url, "./home/../lake/").run().succeeds().report().job, name);
     sandbox.sync("sqlite:missing.db", "lake").args(["--name", "broken"]).run().fails(1, "missing.db");
 
     let jobs = &sandbox.lakeferry(["job", "list", "--json", "--state-dir", "state"]).run().succeeds().json()["jobs"];

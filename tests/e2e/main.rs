@@ -4,10 +4,13 @@
 mod cluster;
 mod commands;
 mod conformance;
+mod cursors;
 mod delta;
+mod evolution;
 mod filters;
 mod harness;
 mod postgres;
 mod resume;
+mod schedules;
 mod security;
 mod sqlite;

@@ -94,7 +94,8 @@ fn nothing_is_kept_once_the_table_its_types_or_the_options_have_changed() {
 #[test]
 fn a_receipt_that_only_the_worker_has_is_handed_in() {
     let job = Job::new(&[]);
-    let sync = job.sync().env("FAILPOINTS", "receipt-before-report=3*off->pause").spawn();
+    // The count and three chunks are reported.
+    let sync = job.sync().env("FAILPOINTS", "receipt-before-report=4*off->pause").spawn();
     eventually("the worker has saved its fourth receipt", || {
         let worker = job.sandbox.path("state/jobs/job/worker");
         let saved = |name: String| !files_holding(&worker, &name).is_empty();
@@ -224,4 +225,42 @@ fn drop_frees_what_is_staged_with_or_without_state() {
         assert!(!job.sandbox.path("state/jobs/job").exists());
         assert_eq!(Delta::at(job.sandbox.path("lake/public/big")).count(), 28_000);
     }
+}
+
+#[test]
+fn an_append_that_failed_for_some_tables_adds_the_others_once() {
+    let job = Job::new(&["--mode", "append"]);
+    let role = &job.database.name;
+    job.database.execute(&format!("CREATE ROLE {role} LOGIN PASSWORD 'word'; GRANT SELECT ON small_1 TO {role}"));
+    let restricted =
+        || job.sandbox.sync(&job.database.url_as(role, "word"), "lake").args(["--name", "job", "--mode", "append"]);
+    restricted().run().fails(1, "the same command carries this run on");
+    job.database.execute(&format!("REVOKE SELECT ON small_1 FROM {role}"));
+    restricted().run().fails(1, "GRANT");
+    assert!(!job.finish().says("small_1: copied"));
+}
+
+#[test]
+fn a_run_after_a_failure_has_a_new_now() {
+    let job = Job::new(&["--tables", "events", "--where", "at <= now()", "--lock-wait", "1ms"]);
+    job.database.execute("CREATE TABLE events AS SELECT now() - interval '1 s' AS at");
+    let mut holder = job.database.connect();
+    holder.batch_execute("BEGIN; LOCK events").unwrap();
+    job.sync().run().fails(1, "--lock-wait");
+    holder.batch_execute("INSERT INTO events VALUES (clock_timestamp()); COMMIT").unwrap();
+    assert_eq!(job.finish().table("public.events").inserted, 2);
+}
+
+#[test]
+fn drop_finds_staged_files_after_a_run_that_never_began() {
+    let job = Job::new(&[]);
+    job.start_and_stall().kill();
+    job.lose_state();
+    job.sandbox
+        .sync(&job.database.url_as("postgres", "wrong"), "lake")
+        .args(["--name", "job"])
+        .run()
+        .fails(1, "password");
+    job.sandbox.lakeferry(["drop", &job.database.url, "lake", "--name", "job"]).run().succeeds();
+    assert_eq!(stray_files(job.sandbox.path("lake")), [""; 0]);
 }

@@ -97,6 +97,15 @@ fn a_typed_password_reaches_no_output_state_or_table() {
         sandbox.lakeferry(["plan", &database.url, "lake", "-v"]).run().succeeds(),
         sandbox.lakeferry(["job", "list", "--json"]).run().succeeds(),
         sandbox.lakeferry(["sync", "lake", &database.url]).run().fails(2, "cannot be a source"),
+        sandbox
+            .sync(&database.url, &format!("s3://key:{POSTGRES_PASSWORD}@bucket"))
+            .run()
+            .fails(2, "takes no password"),
+        sandbox
+            .sync(&database.url_as("postgres", &format!("12?{POSTGRES_PASSWORD}")), "lake")
+            .args(["-v"])
+            .run()
+            .fails(1, ""),
         sandbox.lakeferry(["sync", "a", "b", &database.url]).run().fails(2, "unexpected argument"),
         sandbox.sync(&database.url.replace("postgres://", "postgress://"), "lake").run().fails(2, "cannot be a source"),
         sandbox.sync(&format!("{}?sslmod=x", database.url), "lake").run().fails(2, "sslmod"),

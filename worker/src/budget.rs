@@ -1,12 +1,13 @@
 //! One memory budget for all that a worker does.
 //!
 //! A quarter of it is for readers, each of which holds a socket buffer and a batch or two. The
-//! rest is for stages, which reserve their share first and so make readers wait for storage.
+//! rest is for stages and commits, which reserve their share first and so make readers wait for storage.
 
 use std::fmt::{self, Display};
 use std::num::NonZeroU32;
 use std::sync::Arc;
 
+use lakeferry_common::target::Allowance;
 use lakeferry_common::{Cancel, Context, Error, Result};
 use tokio::runtime::Handle;
 use tokio::sync::{OwnedSemaphorePermit, Semaphore};
@@ -16,6 +17,8 @@ const LEAST_PER_SLOT: u64 = 16 * MIB;
 /// Larger row groups gain readers little, and larger batches fall out of the CPU's cache.
 const MOST_PER_STAGE: u64 = 32 * MIB;
 const MOST_PER_BATCH: u64 = MIB;
+/// Room for a key and its place in a hash table.
+const PER_MATCHED_ROW: u64 = 256;
 
 pub struct Budget {
     total: u64,
@@ -48,7 +51,19 @@ impl Budget {
 
     /// Blocks until there is room for one more stage.
     pub fn reserve_stage(&self, cancel: &Cancel) -> Result<OwnedSemaphorePermit> {
-        let permit = self.staging.clone().acquire_many_owned(self.stage_bytes as u32);
+        self.reserve(self.stage_bytes, cancel)
+    }
+
+    /// Runs a commit that matches `rows` rows against a table, or a compaction, once there is room for it.
+    pub fn allow<T>(&self, rows: u64, cancel: &Cancel, work: impl FnOnce(Allowance<'_>) -> Result<T>) -> Result<T> {
+        let wanted = rows.saturating_mul(PER_MATCHED_ROW).saturating_add(2 * MOST_PER_STAGE);
+        let memory = wanted.min(self.total / 2).min(u32::MAX.into()) as usize;
+        let _permit = self.reserve(memory, cancel)?;
+        work(Allowance { memory, cancel })
+    }
+
+    fn reserve(&self, bytes: usize, cancel: &Cancel) -> Result<OwnedSemaphorePermit> {
+        let permit = self.staging.clone().acquire_many_owned(bytes as u32);
         Handle::current().block_on(cancel.guard(permit))?.or_failed("reserving memory")
     }
 }

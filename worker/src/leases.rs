@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
-use std::time::Duration;
+use std::time::{Duration, SystemTime};
 
 use lakeferry_common::ids::{Epoch, LogIndex};
 use lakeferry_common::protocol::{Holding, Orders, Outcome, Poll, Request, Task, Work};
@@ -78,11 +78,11 @@ impl Leases {
         self.index = orders.index;
         self.expiry = orders.lease_timeout.map(|timeout| asked + timeout);
         self.keep_only(&orders.holding);
+        let granted = SystemTime::now() - asked.elapsed();
         for Task { epoch, job, run, work } in orders.tasks {
             let (cancel, rows) = (Cancel::default(), Arc::<AtomicU64>::default());
             self.held.insert(epoch, Held { cancel: cancel.clone(), rows: rows.clone() });
-            let task =
-                TaskContext { worker: self.worker.clone(), epoch, job, run, cancel, rows, granted: asked.into_std() };
+            let task = TaskContext { worker: self.worker.clone(), epoch, job, run, cancel, rows, granted };
             self.running.spawn(run_and_report(Arc::new(task), work));
         }
     }

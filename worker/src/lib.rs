@@ -4,6 +4,7 @@
 mod budget;
 mod leases;
 mod outbox;
+mod planning;
 pub mod registry;
 mod secrets;
 mod sessions;

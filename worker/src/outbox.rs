@@ -16,7 +16,7 @@ pub struct Outbox(sled::Db);
 impl Outbox {
     /// Also gives the worker's id, which lasts as long as the directory.
     pub fn open(dir: &Path) -> Result<(Self, WorkerId)> {
-        let db = store::open(dir, FORMAT)?;
+        let db = store::open(&dir.join("receipts"), FORMAT)?;
         let doing = format!("writing the state in {}", dir.display());
         let stored = db.get(ID_KEY).or_failed(&doing)?.and_then(|id| json::decode(&id).ok());
         let id = stored.unwrap_or_else(WorkerId::random);

@@ -1,8 +1,10 @@
 //! Which connector serves which location. No other part of the product names one.
 
+use std::path::{Component, PathBuf};
 use std::sync::Arc;
 
 use lakeferry_common::job::JobSpec;
+use lakeferry_common::location::Location;
 use lakeferry_common::source::{Filter, Source, SourceConfig};
 use lakeferry_common::target::{Target, TargetConfig};
 use lakeferry_common::{Context, Error, Result};
@@ -61,13 +63,17 @@ pub fn anchor(location: &str) -> Result<String> {
         return Ok(format!("{prefix}{path}"));
     }
     let absolute = std::path::absolute(path).or_usage("a location's path")?;
-    Ok(format!("{prefix}{}", absolute.components().collect::<std::path::PathBuf>().display()))
+    // One place has one name, whichever folder it is named from.
+    let plain = absolute.components().fold(PathBuf::new(), |mut plain, part| {
+        plain.push(part);
+        if part == Component::ParentDir { plain.canonicalize().unwrap_or(plain) } else { plain }
+    });
+    Ok(format!("{prefix}{}", plain.display()))
 }
 
 /// Finds what is wrong with a job's predicates without reaching its source.
 pub fn check_filters(job: &JobSpec) -> Result<()> {
-    let options = job.rules.iter().map(|rule| &rule.options).chain([&job.defaults]);
-    let mut filters = options.filter_map(|options| options.filter.clone());
+    let mut filters = job.all_options().filter_map(|options| options.filter.clone());
     filters.try_for_each(|text| {
         lakeferry_sql::Predicate::parse(&Filter { text, now: std::time::SystemTime::now().into() }).map(drop)
     })
@@ -82,6 +88,9 @@ fn identify<Open>(connectors: &[Connector<Open>], role: &str, location: &str) ->
 }
 
 fn identify_lake(location: &str) -> Result<String> {
+    if Location::without_secrets(location.split('?').next().unwrap_or(location), "").1.values().next().is_some() {
+        return Err(Error::usage("a lake's URL takes no password before its host: give its keys in the environment"));
+    }
     let without_options = location.split_once('?').filter(|_| !scheme(location).is_empty());
     let place = without_options.map_or(location, |(place, _)| place);
     Ok(place.strip_prefix("file://").unwrap_or(place).trim_end_matches('/').to_owned())

@@ -34,7 +34,7 @@ impl Pattern {
         matches(&table.table) || matches(&table.to_string())
     }
 
-    pub(super) fn check(&self) -> Result<()> {
+    pub fn check(&self) -> Result<()> {
         let doing = format_args!("'{}' is not a regular expression (write .* for any text)", self.text);
         compile(&self.text).map(drop).or_usage(doing)
     }

@@ -2,6 +2,7 @@
 
 mod file;
 mod forms;
+mod schedule;
 mod settings;
 
 use std::collections::BTreeMap;
@@ -10,11 +11,14 @@ use std::time::Duration;
 use serde::{Deserialize, Serialize};
 
 pub use self::forms::{Pattern, Size, Span};
+pub use self::schedule::Schedule;
 pub use self::settings::{Ends, Settings};
+use crate::cursor::Overlap;
 use crate::ids::JobName;
 use crate::location::Location;
 use crate::rows::OnUnfit;
 use crate::schema::{ColumnType, TableName};
+use crate::target::Strategy;
 
 /// A job as the coordinator stores it. It holds no secret.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -35,6 +39,7 @@ pub struct JobSpec {
     pub max_connections: u32,
     pub patience: Patience,
     pub show_values: bool,
+    pub schedule: Option<Schedule>,
 }
 
 /// How long to keep trying.
@@ -56,8 +61,19 @@ pub struct Rule {
 pub enum Mode {
     /// Replace each table
     Overwrite,
-    /// Add the rows to each table
+    /// Add the rows to each table; with --where, in place of those that match
     Append,
+    /// Update each table's rows by key, and add the new ones
+    Merge,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, clap::ValueEnum)]
+#[serde(rename_all = "snake_case")]
+pub enum OnSchemaChange {
+    /// Add and widen columns, and keep those that the source has dropped
+    Evolve,
+    /// Fail the table
+    Stop,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -75,6 +91,14 @@ pub struct TableOptions {
     pub target_table: Option<String>,
     pub on_unfit: Option<OnUnfit>,
     pub chunk_size: Option<u64>,
+    pub strategy: Option<Strategy>,
+    pub cursor: Option<String>,
+    pub cursor_overlap: Option<Overlap>,
+    pub on_schema_change: Option<OnSchemaChange>,
+    pub partition_by: Vec<String>,
+    pub table_properties: BTreeMap<String, String>,
+    pub deletion_vectors: Option<bool>,
+    pub change_data_feed: Option<bool>,
 }
 
 impl TableOptions {
@@ -95,6 +119,14 @@ impl TableOptions {
             target_table: self.target_table.or(other.target_table),
             on_unfit: self.on_unfit.or(other.on_unfit),
             chunk_size: self.chunk_size.or(other.chunk_size),
+            strategy: self.strategy.or(other.strategy),
+            cursor: self.cursor.or(other.cursor),
+            cursor_overlap: self.cursor_overlap.or(other.cursor_overlap),
+            on_schema_change: self.on_schema_change.or(other.on_schema_change),
+            partition_by: or_list(self.partition_by, other.partition_by),
+            table_properties: other.table_properties.into_iter().chain(self.table_properties).collect(),
+            deletion_vectors: self.deletion_vectors.or(other.deletion_vectors),
+            change_data_feed: self.change_data_feed.or(other.change_data_feed),
         }
     }
 
@@ -103,6 +135,8 @@ impl TableOptions {
         let key = self.key.iter().map(|name| ("--key", name));
         key.chain(self.columns.iter().map(|name| ("--columns", name)))
             .chain(self.exclude_columns.iter().map(|name| ("--exclude-columns", name)))
+            .chain(self.cursor.iter().map(|name| ("--cursor", name)))
+            .chain(self.partition_by.iter().map(|name| ("--partition-by", name)))
             .chain(self.types.keys().map(|name| ("--type", name)))
             .chain(self.rename_columns.keys().map(|name| ("--rename-columns", name)))
     }
@@ -116,6 +150,11 @@ impl TableOptions {
 }
 
 impl JobSpec {
+    /// The defaults, and each rule's options.
+    pub fn all_options(&self) -> impl Iterator<Item = &TableOptions> {
+        self.rules.iter().map(|rule| &rule.options).chain([&self.defaults])
+    }
+
     /// Each option comes from the first matching rule that sets it, else from the defaults.
     pub fn options_for(&self, table: &TableName) -> TableOptions {
         let matching = self.rules.iter().filter(|rule| rule.pattern.matches(table)).map(|rule| &rule.options);

@@ -7,11 +7,13 @@ use std::time::Duration;
 use serde::Deserialize;
 
 use super::forms::{Pair, Pattern, Size, Span, comma_list, list, pairs};
-use super::{JobSpec, Mode, Patience, Rule, TableOptions};
+use super::{JobSpec, Mode, OnSchemaChange, Patience, Rule, Schedule, TableOptions};
+use crate::cursor::Overlap;
 use crate::ids::JobName;
 use crate::location::Location;
 use crate::rows::OnUnfit;
 use crate::schema::ColumnType;
+use crate::target::Strategy;
 use crate::{Error, Result};
 
 /// Adds the per-table options to a struct. `serde(flatten)` would do, but it loses unknown keys.
@@ -26,6 +28,15 @@ macro_rules! with_table_options {
             /// Without this option, tables are overwritten only if this job made them
             #[arg(long, help_heading = "Tables")]
             mode: Option<Mode>,
+            /// How --mode merge changes a table [default: merge]
+            #[arg(long, help_heading = "Tables")]
+            strategy: Option<Strategy>,
+            /// With append or merge: copy only the rows past the last run's highest value of this column
+            #[arg(long, value_name = "COL", help_heading = "Tables")]
+            cursor: Option<String>,
+            /// How far below that value a row can commit late, such as 5m or 100 [default: found out where possible]
+            #[arg(long, value_name = "AMOUNT", help_heading = "Tables")]
+            cursor_overlap: Option<Overlap>,
             /// Copy only the rows that match, such as "[hour] >= 12"
             #[arg(long = "where", value_name = "PREDICATE", help_heading = "Tables")]
             #[serde(rename = "where")]
@@ -39,7 +50,7 @@ macro_rules! with_table_options {
             /// Give the one table this name
             #[arg(long, value_name = "TABLE", help_heading = "Tables")]
             target_table: Option<String>,
-            /// The columns that name a row [default: the primary key, else a unique index]
+            /// The columns that identify a row [default: the primary key, else a unique index]
             #[arg(long, value_name = "A,B", value_delimiter = ',', help_heading = "Columns")]
             #[serde(deserialize_with = "comma_list")]
             key: Vec<String>,
@@ -63,6 +74,23 @@ macro_rules! with_table_options {
             #[arg(long, value_name = "RULE", help_heading = "Columns")]
             #[serde(deserialize_with = "super::file::on_unfit")]
             on_unfit: Option<OnUnfit>,
+            /// What to do when the source's columns are no longer the target's [default: evolve]
+            #[arg(long, value_name = "RULE", help_heading = "Columns")]
+            on_schema_change: Option<OnSchemaChange>,
+            /// Partition the table by these columns
+            #[arg(long, value_name = "A,B", value_delimiter = ',', help_heading = "Delta tables")]
+            #[serde(deserialize_with = "comma_list")]
+            partition_by: Vec<String>,
+            /// Set a table property (repeatable)
+            #[arg(long, value_name = "KEY=VALUE", value_parser = property, help_heading = "Delta tables")]
+            #[serde(deserialize_with = "pairs")]
+            table_properties: Vec<Pair<String>>,
+            /// Whether a merge marks old rows rather than rewrite their files [default: in tables that Lakeferry made]
+            #[arg(long, value_name = "BOOL", num_args = 0..=1, default_missing_value = "true", help_heading = "Delta tables")]
+            deletion_vectors: Option<bool>,
+            /// Whether the table keeps a change data feed [default: as it is]
+            #[arg(long, value_name = "BOOL", num_args = 0..=1, default_missing_value = "true", help_heading = "Delta tables")]
+            change_data_feed: Option<bool>,
             /// How much of a table one task reads [default: 64MiB to 1GiB, by the table's size]
             #[arg(long, value_name = "SIZE", help_heading = "Resources")]
             chunk_size: Option<Size>,
@@ -84,6 +112,14 @@ macro_rules! with_table_options {
                     target_table: own.target_table,
                     on_unfit: own.on_unfit,
                     chunk_size: own.chunk_size.map(|size| size.0),
+                    strategy: own.strategy,
+                    cursor: own.cursor,
+                    cursor_overlap: own.cursor_overlap,
+                    on_schema_change: own.on_schema_change,
+                    partition_by: own.partition_by,
+                    table_properties: own.table_properties.into_iter().map(|Pair(key, value)| (key, value)).collect(),
+                    deletion_vectors: own.deletion_vectors,
+                    change_data_feed: own.change_data_feed,
                 }
             }
         }
@@ -102,6 +138,12 @@ with_table_options! {
         /// Where jobs keep their checkpoints [default: $LAKEFERRY_STATE_DIR, else ~/.local/state/lakeferry]
         #[arg(long, value_name = "DIR")]
         pub state_dir: Option<PathBuf>,
+        /// Run now, and again at this interval, such as 15m
+        #[arg(long, value_name = "TIME")]
+        every: Option<Span>,
+        /// Run at the times, in UTC, that this cron expression names
+        #[arg(long, value_name = "EXPR")]
+        cron: Option<String>,
         /// Print one report on stdout
         #[arg(long)]
         pub json: bool,
@@ -185,11 +227,14 @@ impl Settings {
     /// which [`Settings::to_spec`] layers.
     pub fn or(self, file: &Self) -> Self {
         let file = file.clone();
+        let has_schedule = self.every.is_some() || self.cron.is_some();
         Self {
             source: self.source.or(file.source),
             target: self.target.or(file.target),
             name: self.name.or(file.name),
             state_dir: self.state_dir.or(file.state_dir),
+            every: if has_schedule { self.every } else { file.every },
+            cron: if has_schedule { self.cron } else { file.cron },
             json: self.json || file.json,
             verbose: self.verbose || file.verbose,
             show_values: self.show_values || file.show_values,
@@ -206,6 +251,15 @@ impl Settings {
             source_region: self.source_region.or(file.source_region),
             target_region: self.target_region.or(file.target_region),
             ..self
+        }
+    }
+
+    pub fn schedule(&self) -> Result<Option<Schedule>> {
+        match (self.every, &self.cron) {
+            (Some(_), Some(_)) => Err(Error::usage("give --every or --cron, not both")),
+            (Some(Span(Duration::ZERO)), _) => Err(Error::usage("--every must be more than zero")),
+            (Some(Span(interval)), _) => Ok(Some(Schedule::Every(interval))),
+            (None, cron) => cron.as_deref().map(Schedule::cron).transpose(),
         }
     }
 
@@ -232,10 +286,16 @@ impl Settings {
                 lock_wait: self.lock_wait.map_or(Duration::from_secs(600), |span| span.0),
             },
             show_values: self.show_values,
+            schedule: self.schedule()?,
         };
-        let rule_patterns = spec.rules.iter().map(|rule| &rule.pattern);
-        spec.tables.iter().chain(&spec.exclude).chain(rule_patterns).try_for_each(Pattern::check)?;
-        for options in spec.rules.iter().map(|rule| &rule.options).chain([&spec.defaults]) {
+        let any = |test: fn(&TableOptions) -> bool| spec.all_options().any(test);
+        if any(|options| options.strategy.is_some()) && !any(|options| options.mode == Some(Mode::Merge)) {
+            return Err(Error::usage("--strategy needs --mode merge"));
+        }
+        if any(|options| options.cursor_overlap.is_some()) && !any(|options| options.cursor.is_some()) {
+            return Err(Error::usage("--cursor-overlap needs --cursor"));
+        }
+        for options in spec.all_options() {
             let mut new_names =
                 options.rename_columns.values().chain(&options.target_schema).chain(&options.target_table);
             if new_names.any(String::is_empty) {
@@ -244,6 +304,12 @@ impl Settings {
         }
         Ok(spec)
     }
+}
+
+/// Unlike a column's name, a key has no `=` in it, and a value may.
+fn property(text: &str) -> Result<Pair<String>> {
+    let (key, value) = text.split_once('=').ok_or_else(|| Error::usage("expected KEY=VALUE"))?;
+    Ok(Pair(key.to_owned(), value.to_owned()))
 }
 
 /// A job's name and two ends, with their secrets taken out.

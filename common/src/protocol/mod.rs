@@ -23,7 +23,7 @@ pub const VERSION: u32 = 1;
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub enum Request {
     Submit(Submission),
-    /// Revokes the job's leases. Its next submission resumes the run.
+    /// Revokes the job's leases and ends its schedule. Its next submission resumes the run.
     Stop {
         job: JobName,
         attempt: RunId,

@@ -2,16 +2,21 @@
 
 use serde::{Deserialize, Serialize};
 
+use crate::cursor::{CursorValue, Position};
 use crate::rows::{OnUnfit, UnfitColumn};
 use crate::schema::ColumnType;
 use crate::source::{Chunk, Moment, Scan};
-use crate::target::{Marker, StagedFile, TargetTable, Write};
+use crate::target::{ColumnIndex, Marker, StagedFile, TargetTable, Write};
 
 /// The source's half of a table's plan.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Survey {
     pub scan: Scan,
     pub chunks: Vec<Chunk>,
+    /// The table as one chunk, for a cursor's few new rows.
+    pub whole: Option<Chunk>,
+    /// The snapshot, if transactions were open at it that a cursor must not miss.
+    pub unsettled: Option<Moment>,
 }
 
 /// How one table is copied, as both ends have agreed.
@@ -20,15 +25,25 @@ pub struct TablePlan {
     pub scan: Scan,
     /// Its columns match the scan's by position.
     pub target: TargetTable,
+    /// The source columns that identify a row.
+    pub key: Vec<String>,
     pub write: Write,
     pub previous: Option<Marker>,
     /// The batch's marker, but for its row count.
     pub marker: Marker,
+    pub cursor: Option<CursorPlan>,
     pub on_unfit: OnUnfit,
-    /// The table holds rows of these types that this batch does not replace.
+    /// The job allows no change of schema, so no column may be widened.
     pub types_fixed: bool,
     /// Why each of these columns is text.
     pub widened: Vec<UnfitColumn>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct CursorPlan {
+    pub column: ColumnIndex,
+    /// The batch's position, but for the values that it brings.
+    pub position: Position,
 }
 
 impl TablePlan {
@@ -36,6 +51,9 @@ impl TablePlan {
         let both = self.scan.columns.get_mut(unfit.column).zip(self.target.columns.get_mut(unfit.column));
         if let Some((source, target)) = both {
             (source.ty, target.ty) = (ColumnType::Text, ColumnType::Text);
+            if let Write::Merge(merge) = &mut self.write {
+                merge.key_is_unique &= !merge.key.contains(&unfit.column);
+            }
             self.widened.push(unfit);
         }
     }
@@ -48,6 +66,8 @@ pub struct Receipt {
     pub moment: Moment,
     pub rows_read: u64,
     pub files: Vec<StagedFile>,
+    /// Of the cursor's values in the chunk.
+    pub highest: Option<CursorValue>,
     /// Values that were replaced, as `--on-unfit` asked.
     pub replaced: Vec<UnfitColumn>,
     /// It was staged under an earlier snapshot, and proved unchanged.
@@ -58,6 +78,7 @@ pub struct Receipt {
 pub struct Published {
     pub version: Option<u64>,
     pub inserted: u64,
+    pub updated: u64,
     pub deleted: u64,
     pub rows: u64,
 }

@@ -43,6 +43,10 @@ pub struct JobReport {
     #[serde(with = "as_hex")]
     pub attempt: RunId,
     pub started: DateTime<Utc>,
+    /// It has ended short, and the job's next run carries it on.
+    pub resumable: bool,
+    /// When the cluster runs the job again by itself.
+    pub next_run: Option<DateTime<Utc>>,
     pub tables: Vec<TableReport>,
     /// Why the run as a whole is held up.
     pub waiting: Option<String>,
@@ -63,7 +67,7 @@ impl JobReport {
             seconds: self.seconds,
             tables: self.tables.len(),
             tables_failed: self.tables.iter().filter(|table| table.error.is_some()).count(),
-            rows: self.tables.iter().map(|table| table.inserted).sum(),
+            rows: self.tables.iter().map(|table| table.inserted + table.updated).sum(),
         }
     }
 }
@@ -99,7 +103,7 @@ pub struct TableReport {
 /// What `plan` adds to a table's report.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct TableDesign {
-    /// `create`, `replace` or `append`.
+    /// `create`, `replace`, `append`, `replace slice` or `merge`.
     pub action: String,
     pub key: Vec<String>,
     pub bytes_estimate: Option<u64>,
@@ -134,6 +138,7 @@ impl Event {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum EventKind {
+    SchemaChanged,
     Widened,
     Replaced,
     Retried,

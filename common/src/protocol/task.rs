@@ -6,12 +6,12 @@ use std::sync::Arc;
 use chrono::{DateTime, Utc};
 use serde::{Deserialize, Serialize};
 
-use super::{Published, Purpose, Receipt, Survey, TableDesign, TablePlan};
+use super::{Event, Published, Purpose, Receipt, Survey, TableDesign, TablePlan};
 use crate::ids::{ChunkId, Epoch, RunId, TableId};
 use crate::job::JobSpec;
 use crate::rows::UnfitColumn;
 use crate::schema::TableName;
-use crate::source::{Chunk, Scan, SnapshotToken};
+use crate::source::{Chunk, Moment, Scan, SnapshotToken};
 use crate::target::Batch;
 use crate::{Error, Result};
 
@@ -65,6 +65,7 @@ pub struct Cleanup {
 pub struct PrepareItem {
     pub table: TableId,
     pub scan: Scan,
+    pub unsettled: Option<Moment>,
     /// The plan that the table's earlier chunks were staged under.
     pub earlier: Option<Arc<TablePlan>>,
 }
@@ -118,6 +119,7 @@ pub struct Preparation {
     pub location: String,
     /// Source to target names, where they differ.
     pub renamed_columns: BTreeMap<String, String>,
+    pub events: Vec<Event>,
     pub verdict: Verdict,
 }
 

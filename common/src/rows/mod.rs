@@ -14,7 +14,8 @@ use arrow::error::ArrowError;
 use arrow::util::display::array_value_to_string;
 use serde::{Deserialize, Serialize};
 
-use self::column::{ColumnBuffer, write_text};
+use self::column::ColumnBuffer;
+pub use self::time::parse_instant;
 pub use self::value::{Unfit, Value};
 use crate::schema::{Column, arrow_schema};
 use crate::{Context, Error, Result};
@@ -154,9 +155,7 @@ impl<'a> Rows<'a> {
     fn note_unfit(&mut self, column: usize, why: Unfit, value: Value<'_>) {
         self.unfit_counts[column] += 1;
         if self.unfit_counts[column] == 1 {
-            let mut text = Vec::new();
-            write_text(value, &mut text);
-            let text = shorten(&String::from_utf8_lossy(&text));
+            let text = shorten(&value.to_string());
             self.unnamed.push(Unnamed { column, row: self.batch_rows, why, text });
         }
     }

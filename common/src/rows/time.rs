@@ -2,7 +2,7 @@
 
 use std::io::{self, Write};
 
-use chrono::{DateTime, NaiveDate};
+use chrono::{DateTime, NaiveDate, Utc};
 
 use super::value::Unfit;
 
@@ -66,6 +66,11 @@ pub(super) fn parse_timestamp(text: &[u8], zone: Zone) -> Result<i64, Unfit> {
         return Err(Unfit::OtherType);
     }
     checked_timestamp(micros)
+}
+
+/// A date or a timestamp, in UTC unless it has an offset.
+pub fn parse_instant(text: &str) -> Option<DateTime<Utc>> {
+    DateTime::from_timestamp_micros(parse_timestamp(text.as_bytes(), Zone::Utc).ok()?)
 }
 
 struct Cursor<'a>(&'a [u8]);

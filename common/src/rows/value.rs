@@ -19,6 +19,14 @@ pub enum Value<'a> {
     Binary(&'a [u8]),
 }
 
+impl Display for Value<'_> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let mut text = Vec::new();
+        super::column::write_text(*self, &mut text);
+        f.write_str(&String::from_utf8_lossy(&text))
+    }
+}
+
 /// Why a column cannot hold a value.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Unfit {

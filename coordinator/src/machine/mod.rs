@@ -9,7 +9,7 @@ mod table;
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
 
 use chrono::{DateTime, TimeDelta, Utc};
-use lakeferry_common::ids::{Epoch, JobName, TableId, WorkerId};
+use lakeferry_common::ids::{Digest, Epoch, JobName, RunId, TableId, WorkerId};
 use lakeferry_common::protocol::{JobSummary, Purpose, Request, Status, Submission, WorkerInfo};
 use lakeferry_common::{Error, Result};
 use serde::{Deserialize, Serialize};
@@ -26,6 +26,8 @@ pub enum Command {
     Join(WorkerInfo),
     /// The worker has been silent for longer than a lease lasts.
     Expire(WorkerId),
+    /// The job's next scheduled run is due.
+    Repeat(JobName),
     Own {
         job: JobName,
         owners: Vec<(TableId, WorkerId)>,
@@ -54,6 +56,7 @@ pub struct Job {
     pub run: Run,
     /// The newest first.
     pub history: VecDeque<JobSummary>,
+    pub next_run: Option<DateTime<Utc>>,
 }
 
 /// What applying commands leaves for the caller to do.
@@ -80,6 +83,14 @@ impl State {
                 }
             }
             Command::Expire(worker) => self.forget(worker, now, effects),
+            Command::Repeat(job) => {
+                if let Some(Job { run, next_run: Some(_), .. }) = self.jobs.get(&job) {
+                    let attempt = RunId(Digest::of(&run.attempt).0);
+                    let purpose = Purpose::Sync;
+                    let submission = Submission { attempt, job, spec: None, purpose, detached: true, trace: None };
+                    return self.submit(submission, now, effects);
+                }
+            }
             Command::Own { job, owners } => self.change(&job, now, effects, |run| run.own(&owners)),
             Command::Grant { job, lease } => {
                 if lease.workers().all(|worker| self.cluster.workers.contains_key(&worker)) {
@@ -107,7 +118,13 @@ impl State {
     fn serve(&mut self, request: Request, now: DateTime<Utc>, effects: &mut Effects) -> Result<()> {
         match request {
             Request::Submit(submission) => return self.submit(submission, now, effects),
-            Request::Stop { job, attempt } => self.change(&job, now, effects, |run| run.interrupt(attempt, now)),
+            Request::Stop { job: name, attempt } => {
+                self.change(&name, now, effects, |run| run.interrupt(attempt, now));
+                if let Some(job) = self.jobs.get_mut(&name).filter(|job| job.run.attempt == attempt) {
+                    job.next_run = None;
+                    effects.changed.insert(name);
+                }
+            }
             Request::Acknowledge { job: name, attempt } => {
                 let Some(Job { run, .. }) = self.jobs.get_mut(&name) else { return Ok(()) };
                 if run.attempt == attempt && run.end.is_some() {
@@ -136,18 +153,24 @@ impl State {
         let name = submission.job.clone();
         let spec = submission.spec.clone().or_else(|| Some(self.jobs.get(&name)?.run.spec.clone()));
         let spec = spec.ok_or_else(|| Error::usage(format!("there is no job named {name}")))?;
-        let run = Run::new(submission, spec, now);
+        let (is_respecified, detached) = (submission.spec.is_some(), submission.detached);
+        let first_run = spec.schedule.as_ref().filter(|_| detached && is_respecified).and_then(|when| when.first(now));
+        let run = Run::new(submission, spec, first_run.unwrap_or(now));
         match self.jobs.get_mut(&name) {
             Some(job) if job.run.attempt == run.attempt => return Ok(()),
             Some(job) if job.run.end.is_none() => {
-                return Err(Error::failed(format!("the job {name} is already running, and its runs may not overlap")));
+                return Err(Error::failed(format!(
+                    "the job {name} is already running, and its runs may not overlap: wait for it, or stop it with \
+                     `lakeferry job pause`"
+                )));
             }
             Some(job) => {
                 job.history.push_front(job.run.summary(now));
                 job.history.truncate(RUNS_KEPT);
-                job.run.follow_with(run);
+                job.run.follow_with(run, is_respecified);
+                job.next_run = None;
             }
-            None => drop(self.jobs.insert(name.clone(), Job { run, history: VecDeque::new() })),
+            None => drop(self.jobs.insert(name.clone(), Job { run, history: VecDeque::new(), next_run: None })),
         }
         let unread_plan = |run: &Run| run.info.purpose == Purpose::Plan && now - run.info.started > TimeDelta::days(1);
         effects.changed.extend(self.jobs.extract_if(.., |_, job| unread_plan(&job.run)).map(|(name, _)| name));
@@ -174,6 +197,7 @@ impl State {
         change(&mut job.run);
         job.run.changed_at = now;
         job.run.settle(now);
+        job.next_run = job.run.next_due();
         effects.run_ended |= job.run.end.is_some();
         effects.changed.insert(name.clone());
     }

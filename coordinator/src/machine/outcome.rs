@@ -107,7 +107,7 @@ impl Run {
     fn prepared(&mut self, id: TableId, result: Result<Preparation>, now: DateTime<Utc>) {
         let Some(table) = self.tables.get_mut(id.0 as usize) else { return };
         let Phase::Surveyed(survey) = &mut table.phase else { return };
-        let Preparation { location, renamed_columns, verdict } = match result {
+        let Preparation { location, renamed_columns, events, verdict } = match result {
             Ok(preparation) => preparation,
             Err(error) => return self.stumble(id, error, now),
         };
@@ -115,7 +115,9 @@ impl Run {
         match verdict {
             Verdict::Copy { plan, keeps_chunks } => {
                 if !keeps_chunks || table.unproved.is_empty() {
-                    table.chunks = std::mem::take(&mut survey.chunks);
+                    let increment = survey.whole.take().filter(|_| plan.scan.since.is_some());
+                    table.rows_estimate = table.rows_estimate.filter(|_| increment.is_none());
+                    table.chunks = increment.map_or_else(|| std::mem::take(&mut survey.chunks), |whole| vec![whole]);
                     table.forget_staged();
                 }
                 self.abandoned.extend(table.discardable().cloned());
@@ -137,6 +139,7 @@ impl Run {
             }
             Verdict::Refused(error) => table.fail(error),
         }
+        events.into_iter().for_each(|event| table.note(event));
     }
 
     fn extracted(&mut self, part: Part, result: Result<Extraction>, worker: WorkerId, now: DateTime<Utc>) {
@@ -147,6 +150,10 @@ impl Run {
         match result {
             Ok(Extraction::Read { receipt, count }) => {
                 if let Some((chunk, receipt)) = part.chunk.zip(receipt) {
+                    // Only a chunk that was read is progress: every round can count, and prove the old ones.
+                    if !receipt.resumed {
+                        table.retry = Retry::default();
+                    }
                     table.open_chunks.remove(&chunk);
                     table.unproved.remove(&chunk);
                     table.receipts.insert(chunk, receipt);
@@ -154,7 +161,6 @@ impl Run {
                 if count.is_some() {
                     (table.count, table.open_count) = (count, false);
                 }
-                (table.retry, self.retry) = Default::default();
                 table.seal_if_complete();
             }
             Ok(Extraction::Widen(columns)) => {

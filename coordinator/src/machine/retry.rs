@@ -20,6 +20,10 @@ pub struct Retry {
 }
 
 impl Retry {
+    pub fn not_before(time: DateTime<Utc>) -> Self {
+        Self { not_before: Some(time), ..Self::default() }
+    }
+
     pub fn is_due(&self, now: DateTime<Utc>) -> bool {
         self.not_before.is_none_or(|time| time <= now)
     }

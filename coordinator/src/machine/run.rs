@@ -6,7 +6,7 @@ use std::sync::Arc;
 use chrono::{DateTime, Utc};
 use lakeferry_common::Error;
 use lakeferry_common::ids::{Epoch, RunId, TableId, WorkerId};
-use lakeferry_common::job::JobSpec;
+use lakeferry_common::job::{JobSpec, Mode};
 use lakeferry_common::protocol::{Cleanup, JobSummary, Purpose, RunInfo, Status, Submission};
 use lakeferry_common::schema::TableName;
 use lakeferry_common::source::SnapshotToken;
@@ -60,14 +60,14 @@ pub struct End {
 }
 
 impl Run {
-    pub(super) fn new(submission: Submission, spec: Arc<JobSpec>, now: DateTime<Utc>) -> Self {
+    pub(super) fn new(submission: Submission, spec: Arc<JobSpec>, start: DateTime<Utc>) -> Self {
         let Submission { attempt, purpose, detached, trace, .. } = submission;
         Self {
             spec,
-            info: RunInfo { id: attempt, origin: attempt, ended: None, purpose, started: now, trace },
+            info: RunInfo { id: attempt, origin: attempt, ended: None, purpose, started: start, trace },
             attempt,
-            attempt_started: now,
-            changed_at: now,
+            attempt_started: start,
+            changed_at: start,
             detached,
             acknowledged: detached,
             listed: false,
@@ -77,23 +77,26 @@ impl Run {
             abandoned: BTreeSet::new(),
             noted: false,
             cleaned_up: false,
-            retry: Retry::default(),
+            retry: Retry::not_before(start),
             error: None,
             end: None,
         }
     }
 
     /// Replaces this ended run with the next, which resumes it if it was cut short.
-    pub(super) fn follow_with(&mut self, next: Self) {
+    pub(super) fn follow_with(&mut self, next: Self, is_respecified: bool) {
         let mut last = std::mem::replace(self, next);
         let resumable = last.end.is_some_and(|end| end.resumable);
         if self.info.purpose == Purpose::Drop {
             // Known tables spare it a visit to the source, which may be gone.
-            self.listed = true;
+            self.listed = !last.tables.is_empty() || !is_respecified;
             let targets = last.tables.iter().map(|table| last.spec.options_for(&table.name).target_name(&table.name));
             self.abandoned = targets.chain(last.abandoned).collect();
         } else if last.info.purpose == Purpose::Sync && resumable {
-            self.info = RunInfo { trace: self.info.trace.take(), ..last.info };
+            // After a failure that was seen, `now()` moves on: an old slice must not pass for today's.
+            let was_cut_short = last.status() == Status::Interrupted || !last.acknowledged;
+            let started = if was_cut_short { last.info.started } else { self.info.started };
+            self.info = RunInfo { trace: self.info.trace.take(), started, ..last.info };
             last.tables.iter_mut().for_each(Table::resume);
             (self.tables, self.abandoned, self.noted) = (last.tables, last.abandoned, last.noted);
         } else if !last.acknowledged || !last.noted {
@@ -121,12 +124,14 @@ impl Run {
     }
 
     pub fn summary(&self, now: DateTime<Utc>) -> JobSummary {
-        let rows = |table: &Table| if let Phase::Published(published) = &table.phase { published.inserted } else { 0 };
+        let rows = |table: &Table| {
+            if let Phase::Published(published) = &table.phase { published.inserted + published.updated } else { 0 }
+        };
         JobSummary {
             job: self.spec.name.clone(),
             status: self.status(),
             started: self.attempt_started,
-            seconds: (self.end.map_or(now, |end| end.at) - self.attempt_started).num_milliseconds() as f64 / 1e3,
+            seconds: (self.end.map_or(now, |end| end.at) - self.attempt_started).num_milliseconds().max(0) as f64 / 1e3,
             tables: self.tables.len(),
             tables_failed: self.tables.iter().filter_map(Table::error).count(),
             rows: self.tables.iter().map(rows).sum(),
@@ -137,17 +142,30 @@ impl Run {
     pub fn cleanup(&self) -> Option<Cleanup> {
         let tables_ended = self.listed && self.tables.iter().all(Table::has_ended);
         (tables_ended && self.error.is_none() && !self.cleaned_up).then(|| {
-            let lost = |table: &&Table| table.error().is_some_and(|error| !may_pass(error));
+            let is_resumable = self.is_resumable();
+            let lost = |table: &&Table| table.error().is_some_and(|error| !is_resumable || !may_pass(error));
             let failed = self.tables.iter().filter(lost).filter_map(Table::discardable);
             Cleanup {
                 discard: failed.chain(&self.abandoned).cloned().collect(),
-                close: self.info.purpose == Purpose::Drop || (self.noted && !self.may_get_further()),
+                close: self.info.purpose == Purpose::Drop || (self.noted && !is_resumable),
             }
         })
     }
 
-    fn may_get_further(&self) -> bool {
-        self.tables.iter().filter_map(Table::error).any(may_pass)
+    /// Whether the next submission carries on with the failed tables: to keep their chunks, or to keep
+    /// the others from being appended twice. On a schedule, that would starve the others of new rows.
+    fn is_resumable(&self) -> bool {
+        let appends = self.spec.all_options().any(|options| options.mode == Some(Mode::Append));
+        let has_published = |table: &Table| matches!(table.phase, Phase::Published(_));
+        let may_have_appended = appends && (self.info.origin != self.attempt || self.tables.iter().any(has_published));
+        let mut errors = self.tables.iter().filter_map(Table::error);
+        self.spec.schedule.is_none() && errors.any(|error| may_have_appended || may_pass(error))
+    }
+
+    /// When the cluster runs the job again. A client that waits for its runs starts them itself.
+    pub(super) fn next_due(&self) -> Option<DateTime<Utc>> {
+        let end = self.end.filter(|end| self.detached && end.status != Status::Interrupted)?;
+        self.spec.schedule.as_ref()?.next(self.attempt_started, end.at)
     }
 
     /// Ends the round, and the run, when nothing more needs them.
@@ -164,7 +182,7 @@ impl Run {
             self.end(Status::Failed, !self.tables.is_empty(), now);
         } else if self.cleaned_up || self.cleanup().is_some_and(|cleanup| cleanup == Cleanup::default()) {
             let failed = self.tables.iter().any(|table| table.error().is_some());
-            self.end(if failed { Status::Failed } else { Status::Ok }, self.may_get_further(), now);
+            self.end(if failed { Status::Failed } else { Status::Ok }, self.is_resumable(), now);
         }
     }
 

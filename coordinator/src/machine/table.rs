@@ -4,7 +4,9 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use lakeferry_common::Error;
+use lakeferry_common::cursor::{CursorValue, Position};
 use lakeferry_common::ids::{ChunkId, WorkerId};
+use lakeferry_common::json::Opaque;
 use lakeferry_common::protocol::{Event, EventKind, Published, Receipt, Survey, TableDesign, TablePlan};
 use lakeferry_common::rows::{OnUnfit, UnfitColumn};
 use lakeferry_common::schema::TableName;
@@ -128,9 +130,14 @@ impl Table {
         let plan = self.plan.as_ref()?;
         Some(Batch {
             table: plan.target.clone(),
-            write: plan.write,
+            write: plan.write.clone(),
             previous: plan.previous,
             marker: Marker { rows: self.count?, ..plan.marker },
+            position: plan.cursor.as_ref().map(|cursor| {
+                let read = self.receipts.values().filter_map(|receipt| receipt.highest.clone());
+                let highest = CursorValue::highest(read.chain(cursor.position.highest.clone()));
+                Opaque::new(&Position { highest, ..cursor.position.clone() })
+            }),
             files: self.receipts.values().flat_map(|receipt| receipt.files.clone()).collect(),
         })
     }
@@ -190,7 +197,7 @@ impl Table {
                  Nothing was published. A view must give the same rows each time it is read"
             )));
         }
-        self.phase = Phase::Sealed;
+        (self.phase, self.retry) = (Phase::Sealed, Retry::default());
     }
 
     /// What became of the values that did not fit.

@@ -126,6 +126,11 @@ impl Node {
                  restore its state directory, or start all coordinators on empty ones",
             ));
         }
+        // An empty log may be a lost one, and its vote could elect a node that lacks committed entries.
+        let asks_vote = matches!(message.msg_type, MessageType::MsgRequestVote | MessageType::MsgRequestPreVote);
+        if asks_vote && message.index > 0 && raft.raft_log.last_index() == 0 {
+            return Ok(());
+        }
         self.heard.insert(from, Instant::now());
         if let Err(error) = self.raw.step(message) {
             tracing::debug!("ignoring a message from coordinator {from}: {error}");

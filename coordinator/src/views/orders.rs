@@ -49,7 +49,12 @@ pub fn task(state: &State, epoch: Epoch) -> Option<Task> {
 fn prepare_item(run: &Run, id: TableId) -> Option<PrepareItem> {
     let table = run.table(id)?;
     let Phase::Surveyed(survey) = &table.phase else { return None };
-    Some(PrepareItem { table: id, scan: survey.scan.clone(), earlier: table.plan.clone() })
+    Some(PrepareItem {
+        table: id,
+        scan: survey.scan.clone(),
+        unsettled: survey.unsettled.clone(),
+        earlier: table.plan.clone(),
+    })
 }
 
 fn extract_item(run: &Run, part: &Part) -> Option<ExtractItem> {

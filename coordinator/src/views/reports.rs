@@ -40,6 +40,8 @@ pub fn job_report(state: &State, presence: &Presence, name: &JobName, now: DateT
         target: run.spec.target.to_string(),
         attempt: run.attempt,
         started: summary.started,
+        next_run: job.next_run.or(Some(run.attempt_started).filter(|start| run.end.is_none() && *start > now)),
+        resumable: run.end.is_some_and(|end| end.resumable),
         tables,
         waiting: held_up_by(state, run).filter(|_| run.end.is_none()),
         error: run.error.as_ref().map(ToString::to_string),
@@ -61,7 +63,7 @@ fn held_up_by(state: &State, run: &Run) -> Option<String> {
 fn table_report(run: &Run, table: &Table, rows_in_flight: u64) -> TableReport {
     let totals = table.totals();
     let published = if let Phase::Published(published) = &table.phase { Some(*published) } else { None };
-    let Published { version, inserted, deleted, .. } = published.unwrap_or_default();
+    let Published { version, inserted, updated, deleted, .. } = published.unwrap_or_default();
     TableReport {
         source: table.name.to_string(),
         target: table.location.clone(),
@@ -75,7 +77,7 @@ fn table_report(run: &Run, table: &Table, rows_in_flight: u64) -> TableReport {
         rows_source: table.count,
         rows_target: published.map(|published| published.rows),
         inserted,
-        updated: 0,
+        updated,
         deleted,
         chunks: totals.chunks,
         chunks_done: totals.chunks_done,

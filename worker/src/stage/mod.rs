@@ -5,7 +5,7 @@ mod service;
 
 use std::sync::Arc;
 use std::sync::atomic::Ordering;
-use std::time::{Duration, Instant};
+use std::time::{Duration, SystemTime};
 
 use arrow::array::RecordBatch;
 use lakeferry_common::ids::JobName;
@@ -36,16 +36,16 @@ pub struct StageRequest {
     pub location: Location,
     pub table: TargetTable,
     pub slot: StageSlot,
-    pub lease_age: Duration,
+    /// When the lease was asked for. Clocks that differ cost at worst a sweep or a stray file.
+    pub granted: SystemTime,
 }
 
 /// Blocks until the budget has room for it.
 pub fn open(worker: &Arc<Worker>, request: StageRequest, cancel: &Cancel) -> Result<Box<dyn Stage>> {
-    let opened = Instant::now();
     let target = worker.sessions.target(&request.job, &request.location, request.slot.run)?;
     let memory = worker.budget.reserve_stage(cancel)?;
     let stage = target.stage(&request.table, &request.slot, worker.budget.stage_bytes)?;
-    Ok(Box::new(BudgetedStage { worker: worker.clone(), target, request, stage, memory, bytes_written: 0, opened }))
+    Ok(Box::new(BudgetedStage { worker: worker.clone(), target, request, stage, memory, bytes_written: 0 }))
 }
 
 struct BudgetedStage {
@@ -55,7 +55,6 @@ struct BudgetedStage {
     stage: Box<dyn Stage>,
     memory: OwnedSemaphorePermit,
     bytes_written: usize,
-    opened: Instant,
 }
 
 impl Stage for BudgetedStage {
@@ -75,7 +74,7 @@ impl Stage for BudgetedStage {
         METRICS.bytes_staged.add(files.iter().map(|file| file.bytes).sum(), &[]);
         // If the lease ran out and the batch was committed meanwhile, its owner's sweep came too
         // early to see these files.
-        if self.request.lease_age + self.opened.elapsed() > SHORTEST_LEASE
+        if self.request.granted.elapsed().is_ok_and(|age| age > SHORTEST_LEASE)
             && let Err(error) = self.target.sweep(&self.request.table.name)
         {
             tracing::debug!("cannot sweep: {error}");

@@ -5,7 +5,7 @@ use std::sync::atomic::Ordering;
 
 use lakeferry_common::ids::TableId;
 use lakeferry_common::protocol::{Application, Outcome, Published};
-use lakeferry_common::target::{Batch, Commit, Target};
+use lakeferry_common::target::{Batch, Commit, Target, Write};
 use lakeferry_common::telemetry::METRICS;
 use lakeferry_common::{Error, Result};
 
@@ -21,20 +21,37 @@ pub async fn run(task: &Arc<TaskContext>, batches: Vec<(TableId, Batch)>) -> Res
 fn apply(task: &TaskContext, target: &dyn Target, batch: &Batch) -> Result<Application> {
     let table = &batch.table.name;
     let _span = tracing::info_span!("commit", %table, batch = %batch.marker.batch).entered();
-    let inserted = batch.files.iter().map(|file| file.rows).sum();
-    if inserted != batch.marker.rows {
-        return Err(Error::failed(format!("the files hold {inserted} rows, not the {} counted", batch.marker.rows)));
+    let staged: u64 = batch.files.iter().map(|file| file.rows).sum();
+    if staged != batch.marker.rows {
+        return Err(Error::failed(format!("the files hold {staged} rows, not the {} counted", batch.marker.rows)));
     }
     tracing::debug!("committing batch {}", batch.marker.batch);
-    let published = match target.commit(batch)? {
-        Commit::Done { version, deleted, rows } => Published { version, inserted, deleted, rows },
-        Commit::Conflict => return Ok(Application::Void("someone else changed the target table".to_owned())),
-        Commit::FilesMissing => return Ok(Application::Void("a staged file has gone missing".to_owned())),
+    let published = match commit(task, target, batch)? {
+        Ok(published) => published,
+        Err(why) => return Ok(Application::Void(why.to_owned())),
     };
+    task.worker.counters.tables_applied.fetch_add(1, Ordering::Relaxed);
+    METRICS.rows_published.add(published.inserted + published.updated, &[]);
+    // The rows are in, so what follows is left for the next commit if it fails.
     if let Err(error) = target.sweep(table) {
         tracing::warn!("cannot remove files left over from earlier attempts: {error}");
     }
-    task.worker.counters.tables_applied.fetch_add(1, Ordering::Relaxed);
-    METRICS.rows_published.add(inserted, &[]);
+    if batch.write != Write::Replace
+        && let Err(error) = task.worker.budget.allow(0, &task.cancel, |allowance| target.maintain(table, allowance))
+    {
+        tracing::warn!("cannot compact the table: {error}");
+    }
     Ok(Application::Published(published))
+}
+
+/// The inner error says why the batch is void.
+pub fn commit(task: &TaskContext, target: &dyn Target, batch: &Batch) -> Result<Result<Published, &'static str>> {
+    let matched_rows = if matches!(batch.write, Write::Replace) { 0 } else { batch.marker.rows };
+    Ok(match task.worker.budget.allow(matched_rows, &task.cancel, |allowance| target.commit(batch, allowance))? {
+        Commit::Done { version, inserted, updated, deleted, rows } => {
+            Ok(Published { version, inserted, updated, deleted, rows })
+        }
+        Commit::Conflict => Err("someone else changed the target table"),
+        Commit::FilesMissing => Err("a staged file has gone missing"),
+    })
 }

@@ -4,6 +4,7 @@ use std::sync::atomic::Ordering;
 use std::sync::{Arc, Mutex};
 
 use arrow::array::RecordBatch;
+use lakeferry_common::cursor::CursorValue;
 use lakeferry_common::protocol::{Extract, ExtractItem, Extraction, Outcome, Receipt, Request, TablePlan};
 use lakeferry_common::rows::{OnUnfit, RowRules, RowTally, Rows};
 use lakeferry_common::source::{Chunk, Snapshot};
@@ -60,19 +61,19 @@ impl Reader {
             return Ok(Extraction::Read { receipt: Some(Receipt { moment, resumed: true, ..earlier }), count });
         }
         let mut stage = self.open_stage(task, plan)?;
-        let tally = self.read(task, plan, &order.chunk, &mut *stage)?;
+        let (tally, highest) = self.read(task, plan, &order.chunk, &mut *stage)?;
         drop(turn);
         match tally.unfit.first().filter(|_| plan.on_unfit == OnUnfit::Widen) {
             Some(unfit) if plan.types_fixed => Err(Error::failed(format!(
-                "{}, which the target's earlier rows have. Correct it, or use --on-unfit null or clamp, or replace \
-                 the table with --mode overwrite",
+                "{}, and --on-schema-change stop forbids widening it. Correct it, or use --on-unfit null or clamp",
                 unfit.first
             ))),
             Some(_) => Ok(Extraction::Widen(tally.unfit)),
             None => {
                 let files = stage.finish()?;
                 fail::fail_point!("chunk-staged");
-                let receipt = Receipt { moment, rows_read: tally.rows, files, replaced: tally.unfit, resumed: false };
+                let receipt =
+                    Receipt { moment, rows_read: tally.rows, files, highest, replaced: tally.unfit, resumed: false };
                 Ok(Extraction::Read { receipt: Some(receipt), count })
             }
         }
@@ -84,7 +85,7 @@ impl Reader {
             location: task.job.target.clone(),
             table: plan.target.clone(),
             slot: StageSlot { run: task.run.id, batch: plan.marker.batch, epoch: task.epoch },
-            lease_age: task.granted.elapsed(),
+            granted: task.granted,
         };
         match &self.stager {
             Some(address) => task.worker.stagers.open(address, &request, &task.cancel),
@@ -92,20 +93,31 @@ impl Reader {
         }
     }
 
-    fn read(&self, task: &TaskContext, plan: &TablePlan, chunk: &Chunk, stage: &mut dyn Stage) -> Result<RowTally> {
+    fn read(
+        &self,
+        task: &TaskContext,
+        plan: &TablePlan,
+        chunk: &Chunk,
+        stage: &mut dyn Stage,
+    ) -> Result<(RowTally, Option<CursorValue>)> {
+        let mut highest = None;
         let mut emit = |batch: RecordBatch| {
             task.cancel.check()?;
             let rows = batch.num_rows() as u64;
             task.rows.fetch_add(rows, Ordering::Relaxed);
             task.worker.counters.rows_extracted.fetch_add(rows, Ordering::Relaxed);
             METRICS.rows_extracted.add(rows, &[]);
+            if let Some(cursor) = &plan.cursor {
+                let in_batch = CursorValue::highest_of(batch.column(cursor.column))?;
+                highest = CursorValue::highest(highest.take().into_iter().chain(in_batch));
+            }
             fail::fail_point!("batch-read", |_| Ok(()));
             stage.write(batch)
         };
         let batch_bytes = task.worker.budget.batch_bytes;
         let rules = RowRules { on_unfit: plan.on_unfit, show_values: task.job.show_values, batch_bytes };
-        let mut rows = Rows::new(&plan.scan.columns, &plan.scan.table.key, rules, &mut emit);
+        let mut rows = Rows::new(&plan.scan.columns, &plan.key, rules, &mut emit);
         self.snapshot.read(&plan.scan, chunk, &mut rows, &task.cancel)?;
-        rows.finish()
+        Ok((rows.finish()?, highest))
     }
 }

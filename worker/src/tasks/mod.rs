@@ -5,12 +5,11 @@ mod apply;
 mod extract;
 mod finish;
 mod prepare;
-mod selection;
 mod survey;
 
 use std::sync::Arc;
 use std::sync::atomic::AtomicU64;
-use std::time::Instant;
+use std::time::{Instant, SystemTime};
 
 use futures::StreamExt;
 use lakeferry_common::ids::Epoch;
@@ -34,7 +33,7 @@ pub struct TaskContext {
     pub cancel: Cancel,
     /// Read so far, for progress bars.
     pub rows: Arc<AtomicU64>,
-    pub granted: Instant,
+    pub granted: SystemTime,
 }
 
 pub async fn run(task: &Arc<TaskContext>, work: Work) -> Outcome {

@@ -1,14 +1,15 @@
 //! Takes a snapshot, and describes and cuts the job's tables under it.
 
-use lakeferry_common::job::Mode;
+use chrono::{DateTime, Utc};
+use lakeferry_common::Result;
 use lakeferry_common::protocol::{Outcome, Survey};
 use lakeferry_common::schema::TableName;
 use lakeferry_common::source::{Filter, Scan, Snapshot, SourceTable};
-use lakeferry_common::{Error, Result};
-use lakeferry_sql::Predicate;
+use lakeferry_sql::{Dialect, Predicate};
 
 use super::TaskContext;
-use super::selection::{check_named_columns, choose_columns, choose_tables};
+use crate::planning::Intent;
+use crate::planning::selection::{check_named_columns, choose_columns, choose_tables};
 
 /// Each chunk becomes a file, and small files are slow to query. A large one is much to redo.
 const LEAST_CHUNK_BYTES: u64 = 64 << 20;
@@ -33,27 +34,29 @@ pub fn run(task: &TaskContext, tables: Option<Vec<TableName>>, readers: u32) -> 
     Ok(Outcome::Surveyed { token: snapshot.token(), tables: names.into_iter().zip(surveys).collect() })
 }
 
-fn survey(task: &TaskContext, snapshot: &dyn Snapshot, mut table: SourceTable, readers: u32) -> Result<Survey> {
+fn survey(task: &TaskContext, snapshot: &dyn Snapshot, table: SourceTable, readers: u32) -> Result<Survey> {
     let options = task.job.options_for(&table.name);
     let columns = choose_columns(&table, &options)?;
-    if let Some(missing) = options.key.iter().find(|key| !table.columns.iter().any(|column| column.name == **key)) {
-        return Err(Error::usage(format!("--key names \"{missing}\", which is not one of its columns")));
-    }
-    if !options.key.is_empty() {
-        table.key = options.key;
-    }
-    if options.mode == Some(Mode::Append) && options.filter.is_some() {
-        return Err(Error::usage(
-            "--mode append cannot yet replace the rows that --where matches: use one or the other",
-        ));
-    }
-    let filter = options.filter.map(|text| Filter { text, now: task.run.started });
-    if let Some(filter) = &filter {
-        Predicate::parse(filter)?.check(&table.columns)?;
-    }
+    let filter = options.filter.as_ref().map(|text| filter(text, task.run.started, &table)).transpose()?;
     let bytes = table.bytes.unwrap_or(0);
     let two_each = (bytes / u64::from(readers.max(1) * 2) + 1).clamp(LEAST_CHUNK_BYTES, MOST_CHUNK_BYTES);
     let chunk_bytes = options.chunk_size.unwrap_or(two_each).max(bytes / MOST_CHUNKS);
-    let scan = Scan { table, columns, filter, limit: options.limit };
-    Ok(Survey { chunks: snapshot.cut(&scan, chunk_bytes, &task.cancel)?, scan })
+    let scan = Scan { table, columns, filter, since: None, limit: options.limit };
+    let has_cursor = Intent::new(&scan, &options)?.cursor.is_some();
+    Ok(Survey {
+        chunks: snapshot.cut(&scan, chunk_bytes, &task.cancel)?,
+        whole: if has_cursor { snapshot.cut(&scan, u64::MAX, &task.cancel)?.pop() } else { None },
+        unsettled: (has_cursor && snapshot.is_unsettled()).then(|| snapshot.moment()),
+        scan,
+    })
+}
+
+/// A predicate that ignores the time is the same filter on any day, so its chunks can be kept.
+fn filter(text: &str, now: DateTime<Utc>, table: &SourceTable) -> Result<Filter> {
+    let [timed, timeless] = [now, DateTime::UNIX_EPOCH].map(|now| Filter { text: text.to_owned(), now });
+    let predicate = Predicate::parse(&timed)?;
+    predicate.check(&table.columns)?;
+    let meaning = |predicate: Predicate| predicate.render(Dialect::Postgres, &table.columns);
+    let is_timeless = meaning(predicate).is_ok_and(|sql| Predicate::parse(&timeless).and_then(meaning) == Ok(sql));
+    Ok(if is_timeless { timeless } else { timed })
 }

@@ -7,6 +7,21 @@ use serde::{Deserialize, Serialize};
 
 use crate::table::{Detail, Relation, RelationKind, qualified, quoted};
 
+/// A snapshot's `xmin` and `xmax`, with their epoch.
+#[derive(Serialize, Deserialize)]
+pub struct Horizon {
+    pub xmin: u64,
+    pub xmax: u64,
+}
+
+impl Horizon {
+    /// True of each row that the snapshot did not see. A frozen row keeps its id, so after a
+    /// wraparound it can look new, which only costs a second read.
+    pub fn may_have_missed(&self) -> String {
+        format!("age(xmin) BETWEEN 0 AND (SELECT age('{}'::xid))", self.xmin as u32)
+    }
+}
+
 /// What one query reads. A chunk is a list of these, and the default is the whole table.
 #[derive(Default, Serialize, Deserialize)]
 pub struct Part {
@@ -36,8 +51,16 @@ impl Part {
                 conditions.extend(bound.map(|bound| format!("{} {operator} {bound}", quoted(column))));
             }
         }
+        let render = |filter| Predicate::parse(filter)?.render(Dialect::Postgres, &scan.table.columns);
         if let Some(filter) = &scan.filter {
-            conditions.push(format!("({})", Predicate::parse(filter)?.render(Dialect::Postgres, &scan.table.columns)?));
+            conditions.push(format!("({})", render(filter)?));
+        }
+        if let Some(since) = &scan.since {
+            let mut either = vec![render(&since.filter)?];
+            if let Some(moment) = since.unsettled.as_ref().filter(|_| detail.is_addressable) {
+                either.push(moment.0.get::<Horizon>()?.may_have_missed());
+            }
+            conditions.push(format!("({})", either.join(" OR ")));
         }
         let mut sql = format!("SELECT {outputs} FROM {}", from(self.relation(detail)));
         if !conditions.is_empty() {

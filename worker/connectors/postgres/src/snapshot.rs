@@ -8,11 +8,10 @@ use lakeferry_common::schema::TableName;
 use lakeferry_common::source::{Chunk, Listed, Moment, Scan, Snapshot, SnapshotToken, SourceTable};
 use lakeferry_common::{Cancel, Result};
 use serde::de::DeserializeOwned;
-use serde::{Deserialize, Serialize};
 
 use crate::decode::{Decoder, RowDecoder};
 use crate::hold::{Hold, Watch};
-use crate::select::Part;
+use crate::select::{Horizon, Part};
 use crate::table::{Detail, Relation, find_column, quoted};
 use crate::wire::{Field, Patience, Reply, Statement, malformed};
 use crate::{catalog, chunks, guard};
@@ -23,13 +22,6 @@ const MOST_TRANSACTIONS_BETWEEN: u64 = 1 << 30;
 pub struct PostgresSnapshot {
     hold: Arc<Hold>,
     _watch: Watch,
-}
-
-/// A snapshot's `xmin` and `xmax`, with their epoch.
-#[derive(Serialize, Deserialize)]
-struct Horizon {
-    xmin: u64,
-    xmax: u64,
 }
 
 impl PostgresSnapshot {
@@ -53,6 +45,10 @@ impl Snapshot for PostgresSnapshot {
 
     fn moment(&self) -> Moment {
         Moment(Opaque::new(&Horizon { xmin: self.hold.facts.xmin, xmax: self.hold.facts.xmax }))
+    }
+
+    fn is_unsettled(&self) -> bool {
+        self.hold.facts.is_unsettled
     }
 
     fn list(&self, cancel: &Cancel) -> Result<Vec<Listed>> {
@@ -110,11 +106,10 @@ impl Snapshot for PostgresSnapshot {
         if !is_comparable || !detail.is_addressable || scan.limit.is_some() {
             return Ok(false);
         }
-        // A frozen row keeps its id, so after a wraparound it can look new, which only costs a second read.
-        let tally = "json_build_array(count(*), count(*) FILTER (WHERE age(xmin) BETWEEN 0 AND (SELECT age($1::xid))))";
+        let tally = format!("json_build_array(count(*), count(*) FILTER (WHERE {}))", then.may_have_missed());
         let mut total = 0;
         for part in chunk.range.get::<Vec<Part>>()? {
-            let query = Statement::new(part.select(tally, scan, &detail)?).bind(then.xmin as u32);
+            let query = Statement::new(part.select(&tally, scan, &detail)?);
             let (all, newer): (u64, u64) = self.aggregate(part.relation(&detail), query, cancel)?;
             if newer > 0 {
                 return Ok(false);

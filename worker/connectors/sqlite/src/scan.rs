@@ -2,6 +2,7 @@
 
 use lakeferry_common::Result;
 use lakeferry_common::rows::{Rows, Value};
+use lakeferry_common::schema::ColumnType;
 use lakeferry_common::source::Scan;
 use lakeferry_sql::Dialect::Sqlite;
 use lakeferry_sql::Predicate;
@@ -54,8 +55,19 @@ fn select(results: &str, scan: &Scan, range: &Range) -> Result<String> {
     if let Some(filter) = &scan.filter {
         conditions.push(Predicate::parse(filter)?.render(Sqlite, &scan.table.columns)?);
     }
+    if let Some(since) = &scan.since {
+        let is_new = Predicate::parse(&since.filter)?.render(Sqlite, &scan.table.columns)?;
+        // A number in a column without a type ranks below any text, and a malformed time compares as NULL.
+        conditions.push(match scan.table.column(&since.cursor).map(|cursor| (&cursor.ty, &*cursor.declared)) {
+            Some((ColumnType::Text, "" | "ANY" | "any")) => {
+                format!("({is_new} OR typeof({}) <> 'text')", Sqlite.identifier(&since.cursor))
+            }
+            Some((ColumnType::Date | ColumnType::Timestamp | ColumnType::TimestampTz, _)) => format!("coalesce({is_new}, 1)"),
+            _ => is_new,
+        });
+    }
     let mut sql = format!("SELECT {results} FROM {}", qualified(&scan.table.name.table));
-    if scan.filter.is_none() {
+    if scan.filter.is_none() && scan.since.is_none() {
         // SQLite would count through an index, even one whose collation only the application has.
         sql += " NOT INDEXED";
     }

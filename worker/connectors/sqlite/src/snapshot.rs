@@ -35,6 +35,11 @@ impl Snapshot for SqliteSnapshot {
         Moment(Opaque::new(&self.stamp))
     }
 
+    /// It has one writer at a time, so its rows commit in the order in which they were written.
+    fn is_unsettled(&self) -> bool {
+        false
+    }
+
     fn list(&self, cancel: &Cancel) -> Result<Vec<Listed>> {
         self.pool.with(cancel, catalog::list)
     }

@@ -48,7 +48,7 @@ fn snapshot_of(path: &Path) -> Result<Box<dyn Snapshot>> {
 fn scan(snapshot: &dyn Snapshot, table: &str) -> Scan {
     let table = snapshot.describe(&[TableName::new("main", table)], &Cancel::default()).unwrap().remove(0).unwrap();
     let columns = table.columns.iter().map(|column| Column::new(&column.name, column.ty.clone())).collect();
-    Scan { table, columns, filter: None, limit: None }
+    Scan { table, columns, filter: None, since: None, limit: None }
 }
 
 /// Each row as its values joined by `|`.

@@ -64,6 +64,8 @@ pub struct Facts {
     /// Transactions before `xmin` had ended at the snapshot; those from `xmax` on had not begun.
     pub xmin: u64,
     pub xmax: u64,
+    /// Someone else was writing, or had a transaction open in this database.
+    pub is_unsettled: bool,
     snapshot: String,
     server_start: String,
     exported: Option<String>,
@@ -177,7 +179,11 @@ fn begin(
     statements.push(Statement::json(&format!(
         "SELECT pg_backend_pid() AS backend, current_setting('server_version_num')::int / 10000 AS version,
            current_user AS role, scale(0::money::numeric) AS money_scale, pg_postmaster_start_time() AS server_start,
-           snapshot::text, txid_snapshot_xmin(snapshot) AS xmin, txid_snapshot_xmax(snapshot) AS xmax, {by_role}
+           snapshot::text, txid_snapshot_xmin(snapshot) AS xmin, txid_snapshot_xmax(snapshot) AS xmax, {by_role},
+           age((txid_snapshot_xmin(snapshot) % 4294967296)::text::xid) > 0 OR EXISTS (
+             SELECT FROM pg_locks JOIN pg_stat_get_activity(NULL) other USING (pid)
+             WHERE locktype = 'virtualxid' AND pid <> pg_backend_pid() AND other.usesysid IS NOT NULL
+               AND other.datid = (SELECT oid FROM pg_database WHERE datname = current_database())) AS is_unsettled
          FROM txid_current_snapshot() snapshot"
     )));
     statements.push(Statement::new("SAVEPOINT lakeferry"));

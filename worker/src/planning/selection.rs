@@ -10,7 +10,10 @@ use lakeferry_common::{Error, Result};
 
 pub fn choose_tables(job: &JobSpec, listed: &[Listed]) -> Result<Vec<TableName>> {
     let matches = |patterns: &[Pattern], name: &TableName| patterns.iter().any(|pattern| pattern.matches(name));
-    if let Some(idle) = job.tables.iter().find(|pattern| !listed.iter().any(|table| pattern.matches(&table.name))) {
+    let is_idle = |pattern: &&Pattern| !listed.iter().any(|table| pattern.matches(&table.name));
+    let patterns = job.tables.iter().chain(&job.exclude).chain(job.rules.iter().map(|rule| &rule.pattern));
+    patterns.filter(is_idle).try_for_each(Pattern::check)?;
+    if let Some(idle) = job.tables.iter().find(is_idle) {
         let spell = |table: &Listed| match idle.as_str().contains('.') {
             true => table.name.to_string(),
             false => table.name.table.clone(),

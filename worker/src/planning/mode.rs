@@ -1,0 +1,108 @@
+//! What a table's options ask to be done with its rows.
+
+use lakeferry_common::job::{Mode, TableOptions};
+use lakeferry_common::rows::OnUnfit;
+use lakeferry_common::source::{Scan, SourceColumn};
+use lakeferry_common::target::{ColumnIndex, Existing, Merge, Reread, Slice, TableSettings, Write};
+use lakeferry_common::{Error, Result, cursor};
+use lakeferry_sql::Predicate;
+
+pub struct Intent {
+    pub write: Write,
+    pub key: Vec<String>,
+    pub cursor: Option<ColumnIndex>,
+    pub settings: TableSettings,
+}
+
+impl Intent {
+    /// Refuses options that cannot work together, or on this table.
+    pub fn new(scan: &Scan, options: &TableOptions) -> Result<Self> {
+        let key = if options.key.is_empty() { &scan.table.key } else { &options.key };
+        if let Some(missing) = key.iter().find(|name| scan.table.column(name).is_none()) {
+            return Err(Error::usage(format!("--key names \"{missing}\", which is not one of its columns")));
+        }
+        let cursor = options.cursor.as_ref().map(|name| place(scan, "--cursor", name)).transpose()?;
+        if let Some(column) = options.cursor.as_ref().and_then(|name| scan.table.column(name)) {
+            cursor::check(column, options.cursor_overlap)?;
+        }
+        let refuse = |why: &str| Err(Error::usage(why));
+        let write = match (options.mode.unwrap_or(Mode::Overwrite), &scan.filter, cursor, scan.limit) {
+            (Mode::Overwrite, _, Some(_), _) => return refuse("--cursor needs --mode append or --mode merge"),
+            (_, _, Some(_), Some(_)) => return refuse("--cursor with --limit would skip the rows that are left out"),
+            (Mode::Overwrite, ..) => Write::Replace,
+            (Mode::Append, None, ..) => Write::Append { reread: None },
+            (Mode::Append, Some(filter), None, None) => {
+                let columns = as_copied(scan);
+                let doing = "--mode append --where also runs the predicate on the target's columns";
+                Predicate::parse(filter)?.check_evaluable(&columns).map_err(|error| error.context(doing))?;
+                Write::ReplaceSlice(Slice { filter: filter.clone(), columns })
+            }
+            (Mode::Append, ..) => {
+                return refuse(
+                    "--mode append --where replaces all the rows that match, so with --cursor or --limit it would \
+                     lose some",
+                );
+            }
+            (Mode::Merge, ..) => Write::Merge(merge(scan, options, key, cursor)?),
+        };
+        let partition_by = options.partition_by.iter().map(|name| place(scan, "--partition-by", name));
+        let settings = TableSettings {
+            partition_by: partition_by.collect::<Result<_>>()?,
+            properties: options.table_properties.clone(),
+            deletion_vectors: options.deletion_vectors,
+            change_data_feed: options.change_data_feed,
+        };
+        Ok(Self { write, key: key.clone(), cursor, settings })
+    }
+}
+
+fn merge(scan: &Scan, options: &TableOptions, key: &[String], cursor: Option<ColumnIndex>) -> Result<Merge> {
+    if key.is_empty() {
+        return Err(Error::usage("it has no primary key or unique index to merge by: name its key with --key"));
+    }
+    let own_key = &scan.table.key;
+    let has_own_key = !own_key.is_empty() && own_key.iter().all(|name| key.contains(name));
+    // Values that differ at the source can become equal when they are replaced or retyped.
+    let is_exact = !matches!(options.on_unfit, Some(OnUnfit::Null | OnUnfit::Clamp))
+        && key.iter().all(|name| !options.types.contains_key(name));
+    Ok(Merge {
+        key: key.iter().map(|name| place(scan, "the key", name)).collect::<Result<_>>()?,
+        key_is_unique: has_own_key && is_exact,
+        newest_by: cursor.filter(|_| !has_own_key),
+        reread: None,
+        strategy: options.strategy.unwrap_or_default(),
+    })
+}
+
+/// A cursor reads some rows again, and the target must know them from new ones.
+pub fn expect_rereads(
+    write: &mut Write,
+    scan: &Scan,
+    cursor: ColumnIndex,
+    key: &[String],
+    names: &[String],
+    existing: &Existing,
+) {
+    let is_stored = |column: &ColumnIndex| existing.columns.iter().any(|(name, _)| *name == names[*column]);
+    let all = 0..scan.columns.len();
+    match write {
+        // A row that is merged again changes nothing, but would still be written and counted.
+        Write::Merge(merge) => merge.reread = scan.since.is_some().then(|| Reread { cursor, identity: all.collect() }),
+        Write::Append { reread } if is_stored(&cursor) => {
+            let in_key = |column: &ColumnIndex| key.contains(&scan.columns[*column].name);
+            let has_key = !key.is_empty() && all.clone().filter(in_key).filter(is_stored).count() == key.len();
+            let identity = all.filter(is_stored).filter(|column| !has_key || *column == cursor || in_key(column));
+            *reread = Some(Reread { cursor, identity: identity.collect() });
+        }
+        _ => {}
+    }
+}
+
+fn place(scan: &Scan, option: &str, name: &str) -> Result<ColumnIndex> {
+    let found = scan.columns.iter().position(|column| column.name == name);
+    found.ok_or_else(|| Error::usage(format!("{option} names \"{name}\", which is not among the columns copied")))
+}
+
+fn as_copied(scan: &Scan) -> Vec<SourceColumn> {
+    scan.columns.iter().filter_map(|column| scan.table.column(&column.name)).cloned().collect()
+}
