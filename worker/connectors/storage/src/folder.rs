@@ -18,7 +18,7 @@ use crate::block_on;
 use crate::fault::{classify, is_missing_object};
 use crate::location::{self, Store};
 
-const REQUESTS_AT_ONCE: usize = 16;
+pub(crate) const REQUESTS_AT_ONCE: usize = 16;
 
 /// Displays as a path or URL without options or secrets.
 #[derive(Clone)]
@@ -38,7 +38,7 @@ pub struct Entry {
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Partial {
-    path: PathBuf,
+    pub(crate) path: PathBuf,
 }
 
 impl Partial {
@@ -71,6 +71,11 @@ impl Folder {
         let mut url = self.url.clone();
         url.path_segments_mut().expect("checked when opened").pop_if_empty().extend([name, ""]);
         Self { store: self.store.clone(), url }
+    }
+
+    /// The top of a bucket or a disk is its own parent.
+    pub fn parent(&self) -> Self {
+        Self { store: self.store.clone(), url: self.url.join("..").expect("checked when opened") }
     }
 
     /// Ends in a slash.
@@ -176,7 +181,7 @@ impl Folder {
         Path::parse(format!("{}{name}", self.decoded_path())).or_failed(format_args!("naming a file in {self}"))
     }
 
-    fn directory(&self) -> Option<PathBuf> {
+    pub(crate) fn directory(&self) -> Option<PathBuf> {
         self.is_local().then(|| self.url.to_file_path().ok())?
     }
 
@@ -198,7 +203,7 @@ impl Entry {
     }
 }
 
-fn unless_missing<T>(outcome: object_store::Result<T>) -> object_store::Result<Option<T>> {
+pub(crate) fn unless_missing<T>(outcome: object_store::Result<T>) -> object_store::Result<Option<T>> {
     match outcome {
         Err(error) if is_missing_object(&error) => Ok(None),
         outcome => outcome.map(Some),
@@ -206,7 +211,7 @@ fn unless_missing<T>(outcome: object_store::Result<T>) -> object_store::Result<O
 }
 
 /// object_store writes a local file as `NAME#N` first, and hides such files from its own listing.
-fn list_directory(directory: &std::path::Path) -> io::Result<Vec<Entry>> {
+pub(crate) fn list_directory(directory: &std::path::Path) -> io::Result<Vec<Entry>> {
     let children = match std::fs::read_dir(directory) {
         Err(error) if error.kind() == io::ErrorKind::NotFound => return Ok(Vec::new()),
         children => children?,

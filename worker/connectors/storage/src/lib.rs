@@ -9,11 +9,13 @@ mod parquet_file;
 mod reader;
 mod repeats;
 mod sink;
+mod tree;
 mod upload;
 mod writer;
 
 pub use folder::{Entry, Folder, Partial};
 pub use reader::ParquetReader;
+pub use tree::StoredFile;
 pub use writer::{ParquetWriter, WrittenFile};
 
 /// Waits for `future` on this thread. Allowed on a runtime's own threads too, where a drop may land.

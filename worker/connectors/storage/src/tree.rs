@@ -1,0 +1,90 @@
+//! The files of a folder at any depth, with their sizes and ages.
+
+use std::io;
+use std::path::Path;
+
+use bytes::Bytes;
+use chrono::{DateTime, Utc};
+use futures::{StreamExt, TryStreamExt, stream};
+use lakeferry_common::Result;
+use object_store::{ObjectMeta, ObjectStoreExt};
+
+use crate::folder::{REQUESTS_AT_ONCE, list_directory, unless_missing};
+use crate::{Entry, Folder, block_on};
+
+#[derive(Clone, Debug)]
+pub struct StoredFile {
+    /// Its name is a path from the folder, with slashes.
+    pub entry: Entry,
+    pub bytes: u64,
+    pub modified: DateTime<Utc>,
+}
+
+impl Folder {
+    /// In no order. Symbolic links are left out, since what they lead to belongs elsewhere.
+    pub fn walk(&self) -> Result<Vec<StoredFile>> {
+        let Some(directory) = self.directory() else { return self.objects(usize::MAX) };
+        let mut files = Vec::new();
+        walk_directory(&directory, "", &mut files).map_err(|error| self.fault("listing", &error))?;
+        Ok(files)
+    }
+
+    /// The file whose name sorts first, found without asking about the others.
+    pub fn first_file(&self) -> Result<Option<StoredFile>> {
+        let Some(directory) = self.directory() else { return Ok(self.objects(1)?.pop()) };
+        let whole = self.list()?.into_iter().filter(|entry| entry.partial.is_none() && !entry.name.starts_with('.'));
+        let first = whole.min_by(|one, other| one.name.cmp(&other.name));
+        first.map_or(Ok(None), |entry| describe(&directory, "", entry)).map_err(|error| self.fault("listing", &error))
+    }
+
+    /// The contents of each file in turn, fetched a few at a time. `None` where one is missing.
+    pub fn read_each(&self, names: Vec<String>) -> impl Iterator<Item = Result<Option<Bytes>>> {
+        let read = async |name: String| {
+            let path = self.path(&name)?;
+            let contents = async { self.client().get(&path).await?.bytes().await }.await;
+            unless_missing(contents).map_err(|error| self.fault("reading from", &error))
+        };
+        let mut contents = Box::pin(stream::iter(names).map(read).buffered(REQUESTS_AT_ONCE));
+        std::iter::from_fn(move || block_on(contents.next()))
+    }
+
+    fn objects(&self, most: usize) -> Result<Vec<StoredFile>> {
+        let prefix = self.path("")?;
+        let listed: Vec<ObjectMeta> = block_on(self.client().list(Some(&prefix)).take(most).try_collect())
+            .map_err(|error| self.fault("listing", &error))?;
+        let stored = |object: ObjectMeta| {
+            let name = object.location.as_ref().strip_prefix(prefix.as_ref())?.trim_start_matches('/');
+            Some(StoredFile { entry: Entry::named(name), bytes: object.size, modified: object.last_modified })
+        };
+        Ok(listed.into_iter().filter_map(stored).collect())
+    }
+}
+
+fn walk_directory(directory: &Path, prefix: &str, files: &mut Vec<StoredFile>) -> io::Result<()> {
+    for entry in list_directory(directory)? {
+        files.extend(describe(directory, prefix, entry)?);
+    }
+    for child in unless_gone(std::fs::read_dir(directory))?.into_iter().flatten() {
+        let child = child?;
+        if let (true, Some(name)) = (child.file_type()?.is_dir(), child.file_name().to_str()) {
+            walk_directory(&child.path(), &format!("{prefix}{name}/"), files)?;
+        }
+    }
+    Ok(())
+}
+
+fn describe(directory: &Path, prefix: &str, entry: Entry) -> io::Result<Option<StoredFile>> {
+    let path = entry.partial.as_ref().map_or_else(|| directory.join(&entry.name), |partial| partial.path.clone());
+    let Some(metadata) = unless_gone(path.symlink_metadata())?.filter(|metadata| metadata.is_file()) else {
+        return Ok(None);
+    };
+    let entry = Entry { name: format!("{prefix}{}", entry.name), ..entry };
+    Ok(Some(StoredFile { entry, bytes: metadata.len(), modified: metadata.modified()?.into() }))
+}
+
+fn unless_gone<T>(outcome: io::Result<T>) -> io::Result<Option<T>> {
+    match outcome {
+        Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(None),
+        outcome => outcome.map(Some),
+    }
+}
