@@ -8,6 +8,9 @@ use lakeferry_common::{Context, Result, json};
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
+use crate::rows::vectors;
+use crate::staged_name::last_step;
+
 pub fn commit_file_name(version: Version) -> String {
     format!("{version:020}.json")
 }
@@ -30,6 +33,7 @@ pub enum Action {
     DomainMetadata(DomainMetadata),
     Remove(Remove),
     Add(Add),
+    Cdc(ChangeFile),
 }
 
 #[derive(Serialize)]
@@ -39,7 +43,7 @@ pub struct CommitInfo {
     #[serde(skip_serializing_if = "Option::is_none")]
     pub in_commit_timestamp: Option<i64>,
     pub operation: &'static str,
-    pub operation_parameters: BTreeMap<&'static str, &'static str>,
+    pub operation_parameters: BTreeMap<&'static str, String>,
     pub operation_metrics: BTreeMap<&'static str, String>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub read_version: Option<Version>,
@@ -72,6 +76,7 @@ pub struct Add {
     #[serde(default)]
     pub partition_values: PartitionValues,
     pub size: u64,
+    #[serde(default)]
     pub modification_time: i64,
     #[serde(default)]
     pub data_change: bool,
@@ -123,24 +128,58 @@ pub struct DeletionVector {
     pub cardinality: u64,
 }
 
-/// Any line of the log, read only for the file that it adds or removes.
+/// A file of the change data feed.
+#[derive(Serialize)]
+#[serde(rename_all = "camelCase")]
+pub struct ChangeFile {
+    pub path: String,
+    pub partition_values: PartitionValues,
+    pub size: u64,
+    pub data_change: bool,
+}
+
+/// Any line of the log, read only for the files that it refers to.
 #[derive(Deserialize)]
 pub struct FileLine {
     add: Option<FileChange>,
     remove: Option<FileChange>,
+    cdc: Option<FileChange>,
 }
 
 impl FileLine {
-    pub fn change(self) -> Option<FileChange> {
-        self.add.or(self.remove)
+    pub fn file_names(self) -> impl Iterator<Item = String> {
+        let changes = [self.add, self.remove, self.cdc].into_iter().flatten();
+        changes.flat_map(|change| file_names(&change.path, change.deletion_vector.as_ref()))
     }
+}
+
+/// The last steps of the paths of a data file and of its deletion vector's file.
+pub fn file_names(path: &str, vector: Option<&DeletionVector>) -> impl Iterator<Item = String> + use<> {
+    vector.and_then(vectors::file_of).into_iter().chain([last_step(path).to_owned()])
 }
 
 #[derive(Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct FileChange {
     pub path: String,
-    /// False where a compaction only moved rows.
+    pub deletion_vector: Option<DeletionVector>,
+}
+
+/// Any line of a commit, read only for what its writer says that it did.
+#[derive(Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct InfoLine {
     #[serde(default)]
-    pub data_change: bool,
+    commit_info: serde_json::Value,
+}
+
+impl InfoLine {
+    /// An overwrite with a predicate is a delete and an append.
+    pub fn replaces_table(&self) -> bool {
+        let operation = self.commit_info["operation"].as_str().unwrap_or_default();
+        let parameter = |name| self.commit_info["operationParameters"][name].as_str().unwrap_or_default();
+        let overwrites = parameter("mode").eq_ignore_ascii_case("overwrite") || operation.contains("REPLACE TABLE");
+        matches!(operation, "RESTORE" | "TRUNCATE" | "CLONE")
+            || (overwrites && matches!(parameter("predicate"), "" | "[]"))
+    }
 }

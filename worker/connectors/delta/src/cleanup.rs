@@ -1,17 +1,17 @@
-//! Deletes the files that this job staged and no commit will ever refer to.
+//! Deletes the files that this job wrote and no commit will ever refer to.
 
 use std::collections::HashSet;
 use std::time::Duration;
 
 use lakeferry_common::Result;
 use lakeferry_common::ids::{BatchNumber, JobName, RunId};
-use lakeferry_common::target::Batch;
 use lakeferry_storage::{Entry, Folder};
 
-use crate::marker;
+use crate::edit::Edit;
 use crate::names::LOG_FOLDER;
-use crate::staged_name::{Origin, StagedNames};
+use crate::staged_name::{Origin, StagedNames, last_step};
 use crate::table::Table;
+use crate::{actions, marker};
 
 /// No one is still writing a checkpoint whose temporary file has rested this long.
 const ABANDONED_AFTER: Duration = Duration::from_secs(600);
@@ -22,9 +22,10 @@ pub struct Committed {
     files: HashSet<String>,
 }
 
-impl From<&Batch> for Committed {
-    fn from(batch: &Batch) -> Self {
-        Self { batch: batch.marker.batch, files: batch.files.iter().map(|file| file.name.clone()).collect() }
+impl Committed {
+    pub fn new(batch: BatchNumber, edit: &Edit) -> Self {
+        let files = edit.added.iter().chain(&edit.feed);
+        Self { batch, files: files.flat_map(|it| actions::file_names(&it.path, it.deletion_vector.as_ref())).collect() }
     }
 }
 
@@ -32,7 +33,7 @@ pub fn sweep(folder: &Folder, job: &JobName, committed: Option<Committed>) -> Re
     clean_log(folder, |_| false)?;
     let staged = staged_files(folder, job)?;
     let is_accounted_for = |(entry, origin): &(Entry, Origin)| {
-        let known = |last: &Committed| origin.batch < last.batch || last.files.contains(&entry.name);
+        let known = |last: &Committed| origin.batch < last.batch || last.files.contains(last_step(&entry.name));
         entry.partial.is_none() && committed.as_ref().is_some_and(known)
     };
     if staged.iter().all(is_accounted_for) {
@@ -41,12 +42,12 @@ pub fn sweep(folder: &Folder, job: &JobName, committed: Option<Committed>) -> Re
 
     let Some(table) = Table::load(folder)? else { return Ok(()) };
     let Some(record) = marker::read(&table, job)? else { return Ok(()) };
-    let in_commit: Option<HashSet<String>> =
-        table.changes_in(record.version)?.map(|changes| changes.into_iter().map(|change| change.path).collect());
+    let in_commit = table.files_in(record.version)?;
     let left_out = staged.into_iter().filter(|(entry, origin)| match entry.partial {
         Some(_) => origin.batch <= record.marker.batch,
         None => {
-            origin.batch == record.marker.batch && in_commit.as_ref().is_some_and(|files| !files.contains(&entry.name))
+            origin.batch == record.marker.batch
+                && in_commit.as_ref().is_some_and(|files| !files.contains(last_step(&entry.name)))
         }
     });
     delete_unmentioned(folder, Some(&table), left_out.map(|(entry, _)| entry).collect())
@@ -55,11 +56,11 @@ pub fn sweep(folder: &Folder, job: &JobName, committed: Option<Committed>) -> Re
 pub fn discard(folder: &Folder, job: &JobName, run: Option<RunId>) -> Result<()> {
     clean_log(folder, |commit| marker::is_in(commit, job, run))?;
     let mut staged = staged_files(folder, job)?;
-    staged.retain(|(_, origin)| run.is_none_or(|run| run == origin.run));
+    staged.retain(|(_, origin)| run.is_none_or(|run| origin.is_from(run)));
     if !staged.is_empty() {
         let table = Table::load(folder)?;
         let record = table.as_ref().map_or(Ok(None), |table| marker::read(table, job))?;
-        staged.retain(|(_, origin)| record.is_none_or(|record| origin.batch > record.marker.batch));
+        staged.retain(|(_, origin)| record.as_ref().is_none_or(|record| origin.batch > record.marker.batch));
         delete_unmentioned(folder, table.as_ref(), staged.into_iter().map(|(entry, _)| entry).collect())?;
     }
     folder.child(LOG_FOLDER).remove_if_empty();
@@ -69,14 +70,18 @@ pub fn discard(folder: &Folder, job: &JobName, run: Option<RunId>) -> Result<()>
 
 fn staged_files(folder: &Folder, job: &JobName) -> Result<Vec<(Entry, Origin)>> {
     let names = StagedNames::of(job);
-    Ok(folder.list()?.into_iter().filter_map(|entry| names.origin(&entry.name).map(|origin| (entry, origin))).collect())
+    Ok(folder
+        .list_all_but(LOG_FOLDER)?
+        .into_iter()
+        .filter_map(|entry| names.origin(&entry.name).map(|origin| (entry, origin)))
+        .collect())
 }
 
 /// The log has the last word, in case another tool dropped the marker and the numbering began again.
 fn delete_unmentioned(folder: &Folder, table: Option<&Table>, mut doomed: Vec<Entry>) -> Result<()> {
     if let Some(table) = table.filter(|_| !doomed.is_empty()) {
         let mentioned = table.mentioned_files()?;
-        doomed.retain(|entry| entry.partial.is_some() || !mentioned.contains(&entry.name));
+        doomed.retain(|entry| entry.partial.is_some() || !mentioned.contains(last_step(&entry.name)));
     }
     folder.delete(doomed)
 }

@@ -10,6 +10,9 @@ use crate::table::Table;
 
 pub const COLUMN_MAPPING: &str = "columnMapping";
 pub const TIMESTAMP_NTZ: &str = "timestampNtz";
+pub const APPEND_ONLY: &str = "appendOnly";
+pub const CHANGE_FEED: &str = "changeDataFeed";
+pub const DELETION_VECTORS: &str = "deletionVectors";
 pub const CLUSTERING: &str = "clustering";
 pub const STORED_PARTITION_COLUMNS: &str = "materializePartitionColumns";
 pub const ROW_TRACKING: &str = "rowTracking";
@@ -20,20 +23,20 @@ const LISTING_WRITER: i32 = 7;
 
 /// What the numbered writer versions stand for.
 const NUMBERED: [(i32, &str); 7] = [
-    (2, "appendOnly"),
+    (2, APPEND_ONLY),
     (2, "invariants"),
     (3, "checkConstraints"),
-    (4, "changeDataFeed"),
+    (4, CHANGE_FEED),
     (4, "generatedColumns"),
     (5, COLUMN_MAPPING),
     (6, "identityColumns"),
 ];
 
-/// Honoured, or asking nothing of a writer that adds and removes whole files.
+/// Honoured, or asking nothing of a writer like this one.
 const LISTED: [&str; 14] = [
     "allowColumnDefaults",
     CLUSTERING,
-    "deletionVectors",
+    DELETION_VECTORS,
     "domainMetadata",
     "inCommitTimestamp",
     STORED_PARTITION_COLUMNS,
@@ -61,16 +64,9 @@ pub fn check_writable(table: &Table, write: &Write) -> Result<()> {
             table.folder()
         )))
     };
-    let (protocol, metadata) = (table.protocol(), table.metadata());
-    if protocol.min_writer_version() > LISTING_WRITER {
-        return refuse(&format!("writer version {}", protocol.min_writer_version()));
-    }
-    let is_known = |feature: &str| LISTED.contains(&feature) || NUMBERED.iter().any(|(_, known)| *known == feature);
-    if let Some(unknown) = writer_features(protocol).iter().find(|feature| !is_known(feature)) {
-        return refuse(&format!("the feature {unknown}"));
-    }
-    if !metadata.partition_columns().is_empty() {
-        return refuse(&format!("partitions (by {})", metadata.partition_columns().join(", ")));
+    let metadata = table.metadata();
+    if let Some(unknown) = unknown_feature(table) {
+        return refuse(&unknown);
     }
     if let Some(constraint) = table.properties().check_constraints.first() {
         return refuse(&format!("a CHECK constraint ({})", constraint.name()));
@@ -81,13 +77,23 @@ pub fn check_writable(table: &Table, write: &Write) -> Result<()> {
     {
         return refuse(rule);
     }
-    if *write == Write::Replace && table.properties().append_only == Some(true) {
+    if !matches!(write, Write::Append { .. }) && table.properties().append_only == Some(true) {
         return Err(Error::failed(format!(
-            "the Delta table {} is append-only (delta.appendOnly): use --mode append, or unset that property",
+            "the Delta table {} is append-only (delta.appendOnly): use --mode append without --where, or unset that property",
             table.folder()
         )));
     }
     Ok(())
+}
+
+/// What the table asks of writers that is not known here, in words.
+pub fn unknown_feature(table: &Table) -> Option<String> {
+    let protocol = table.protocol();
+    if protocol.min_writer_version() > LISTING_WRITER {
+        return Some(format!("writer version {}", protocol.min_writer_version()));
+    }
+    let is_known = |feature: &str| LISTED.contains(&feature) || NUMBERED.iter().any(|(_, known)| *known == feature);
+    writer_features(protocol).iter().find(|feature| !is_known(feature)).map(|feature| format!("the feature {feature}"))
 }
 
 pub fn writer_features(protocol: &Protocol) -> BTreeSet<String> {
@@ -107,25 +113,26 @@ fn reader_features(protocol: &Protocol) -> BTreeSet<String> {
     }
 }
 
-/// The lowest protocol that has all of `current` and `needed`, which both readers and writers must know.
+/// The lowest protocol that has all of `current` and `needed`.
 pub fn protocol_with(current: Option<&Protocol>, needed: &[&str]) -> Result<Protocol> {
     let mut readers = current.map(reader_features).unwrap_or_default();
     let mut writers = current.map(writer_features).unwrap_or_default();
-    if let Some(current) = current
-        && needed.iter().all(|feature| readers.contains(*feature) && writers.contains(*feature))
-    {
+    let (mut reader, mut writer) =
+        current.map_or((1, 2), |current| (current.min_reader_version(), current.min_writer_version()));
+    let mut is_raised = false;
+    for feature in needed.iter().copied() {
+        let (least_reader, least_writer) = match NUMBERED.iter().find(|(_, numbered)| *numbered == feature) {
+            Some((writer, COLUMN_MAPPING)) => (2, *writer),
+            Some((writer, _)) => (1, *writer),
+            None => (LISTING_READER, LISTING_WRITER),
+        };
+        is_raised |= writers.insert(feature.to_owned()) | (least_reader > 1 && readers.insert(feature.to_owned()));
+        (reader, writer) = (reader.max(least_reader), writer.max(least_writer));
+    }
+    if let Some(current) = current.filter(|_| !is_raised) {
         return Ok(current.clone());
     }
-    readers.extend(needed.iter().map(|feature| (*feature).to_owned()));
     writers.extend(readers.iter().cloned());
-
-    let (reader, writer) =
-        current.map_or((1, 2), |current| (current.min_reader_version(), current.min_writer_version()));
-    let (reader, writer) = match needed {
-        [] => (reader, writer),
-        [COLUMN_MAPPING] => (reader.max(2), writer.max(5)),
-        _ => (LISTING_READER, LISTING_WRITER),
-    };
     let (readers, writers) =
         ((reader == LISTING_READER).then_some(readers), (writer == LISTING_WRITER).then_some(writers));
     Protocol::try_new(reader, writer, readers, writers).or_failed("choosing a Delta protocol")

@@ -1,7 +1,7 @@
 //! The [`Target`] itself: finds each table's folder and hands the work on.
 
-use std::collections::HashMap;
-use std::sync::{Mutex, MutexGuard, PoisonError};
+use std::collections::{BTreeMap, HashMap};
+use std::sync::Mutex;
 
 use lakeferry_common::ids::{Digest, JobName, RunId};
 use lakeferry_common::json::Opaque;
@@ -16,7 +16,9 @@ use lakeferry_storage::Folder;
 use percent_encoding::percent_decode_str;
 
 use crate::cleanup::{self, Committed};
+use crate::definition::properties;
 use crate::layout::Layout;
+use crate::parallel::lock;
 use crate::run_note::RunNote;
 use crate::stage::DeltaStage;
 use crate::table::Table;
@@ -64,33 +66,42 @@ impl Target for Lake {
     }
 
     #[tracing::instrument(level = "debug", name = "delta.prepare", skip_all, fields(%table))]
-    fn prepare(&self, table: &TableName, columns: &[Column], write: &Write, _: &TableSettings) -> Result<Prepared> {
-        let found = Table::load(&self.folder(table)?)?;
-        let mut existing = None;
-        if let Some(found) = &found {
-            features::check_writable(found, write)?;
-            let record = marker::read(found, &self.job)?;
-            existing = Some(Existing {
-                marker: record.map(|record| record.marker),
-                position: None,
-                columns: found
-                    .fields()
-                    .map(|field| (field.name.clone(), types::from_delta(&field.data_type)))
-                    .collect(),
-            });
-        }
-        let marked = existing.as_ref().is_some_and(|existing| existing.marker.is_some());
-        let names = match (&found, write) {
-            (Some(found), Write::Append { .. }) => names::match_columns(columns, found.fields())?,
-            _ => names::name_columns(columns),
+    fn prepare(
+        &self,
+        table: &TableName,
+        columns: &[Column],
+        write: &Write,
+        settings: &TableSettings,
+    ) -> Result<Prepared> {
+        let table = Table::load(&self.folder(table)?)?;
+        let table = table.as_ref();
+        table.map_or(Ok(()), |table| features::check_writable(table, write))?;
+        let record = table.map_or(Ok(None), |table| marker::read(table, &self.job))?;
+        let record = record.zip(table).map(|(record, table)| record.still_true_of(table)).transpose()?;
+        let names = match table.filter(|_| *write != Write::Replace) {
+            Some(table) => names::match_columns(columns, table.fields()),
+            None => names::name_columns(columns),
         };
-        let layout = Layout::plan(&names, found.as_ref(), write, marked)?;
+        let named: Vec<_> = names.iter().zip(columns).map(|(name, from)| Column::new(name, from.ty.clone())).collect();
+        let layout = Layout::plan(&named, table, write, settings, record.as_ref())?;
+        // So that a property is refused before any row is read.
+        properties::wanted(table, settings)?;
+        let existing = table.map(|table| Existing {
+            marker: record.as_ref().map(|record| record.marker),
+            position: record.and_then(|record| record.position),
+            columns: table.fields().map(|field| (field.name.clone(), types::from_delta(&field.data_type))).collect(),
+        });
         Ok(Prepared { names, layout: Opaque::new(&layout), existing })
     }
 
     fn ddl(&self, table: &TargetTable) -> String {
-        let mapped = table.layout.get::<Layout>().is_ok_and(|layout| layout.is_mapped());
-        types::ddl(&self.locate(&table.name), &table.columns, mapped)
+        let layout = table.layout.get::<Layout>().ok();
+        let mut properties = BTreeMap::from_iter(properties::wanted(None, &table.settings).unwrap_or_default());
+        if layout.as_ref().is_some_and(Layout::is_mapped) {
+            properties.insert(properties::MAPPING_MODE.to_owned(), "name".to_owned());
+        }
+        let partition_by = layout.map(|layout| layout.partition_by).unwrap_or_default();
+        types::ddl(&self.locate(&table.name), &table.columns, &partition_by, &properties)
     }
 
     fn stage(&self, table: &TargetTable, slot: &StageSlot, memory: usize) -> Result<Box<dyn Stage>> {
@@ -98,10 +109,10 @@ impl Target for Lake {
     }
 
     #[tracing::instrument(level = "debug", name = "delta.commit", skip_all, fields(table = %batch.table.name))]
-    fn commit(&self, batch: &Batch, _: Allowance<'_>) -> Result<Commit> {
-        let outcome = commit::commit(&self.folder(&batch.table.name)?, &self.job, batch)?;
-        if outcome.wrote {
-            lock(&self.unswept).insert(batch.table.name.clone(), Committed::from(batch));
+    fn commit(&self, batch: &Batch, allowance: Allowance<'_>) -> Result<Commit> {
+        let outcome = commit::commit(&self.folder(&batch.table.name)?, &self.job, batch, allowance)?;
+        if let Some(committed) = outcome.wrote {
+            lock(&self.unswept).insert(batch.table.name.clone(), committed);
         }
         Ok(outcome.commit)
     }
@@ -131,7 +142,7 @@ impl Target for Lake {
     }
 }
 
-fn open_root(location: &str) -> Result<Folder> {
+pub fn open_root(location: &str) -> Result<Folder> {
     let root = Folder::open(location)?;
     // The kernel, which other readers use too, turns listed paths into URLs without escaping them.
     let shown = root.to_string();
@@ -142,9 +153,4 @@ fn open_root(location: &str) -> Result<Folder> {
         )));
     }
     Ok(root)
-}
-
-/// Nothing here is left half-changed by a panic.
-fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }

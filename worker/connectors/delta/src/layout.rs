@@ -3,22 +3,32 @@
 use delta_kernel::schema::{ColumnMetadataKey, DataType, StructField};
 use delta_kernel::table_features::ColumnMappingMode;
 use lakeferry_common::ids::Digest;
-use lakeferry_common::schema::Column;
-use lakeferry_common::target::Write;
+use lakeferry_common::schema::{Column, ColumnType};
+use lakeferry_common::target::{TableSettings, Write};
 use lakeferry_common::{Error, Result};
 use serde::{Deserialize, Serialize};
 
+use crate::definition::properties::{self, MAPPING_MODE};
+use crate::marker::{self, Record};
 use crate::rows::{Shape, ShapeColumn};
 use crate::table::Table;
-use crate::{names, types};
+use crate::{features, names, types};
 
-/// It follows from the names and the table alone. So a commit plans it again to see whether the
-/// table has changed, and a resumed `Replace` gets the layout of the files that it already has.
+/// It follows from the names, the settings and the table alone. So a commit plans it again to see whether
+/// the table has changed, and a resumed `Replace` gets the layout of the files that it already has.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Layout {
     pub columns: Vec<StoredColumn>,
+    /// The table's partition columns, which the batch need not have.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub partition_by: Vec<String>,
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub stores_partition_columns: bool,
     /// The definition planned on. Absent where it does not matter: the job replaces its own table.
     definition: Option<Digest>,
+    /// Whether the batch goes on from a position, which a restore or an overwrite would void.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    continues: bool,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -42,20 +52,43 @@ impl StoredColumn {
     fn of(field: &StructField, mode: ColumnMappingMode) -> Self {
         Self::nullable(field.physical_name(mode), field.column_mapping_id().filter(|_| mode != ColumnMappingMode::None))
     }
+
+    /// A column that a mapped table does not have yet.
+    fn next(name: &str, last_id: &mut i64) -> Self {
+        *last_id += 1;
+        Self::nullable(format!("col-{last_id}-{}", Digest::of(name).short()), Some(*last_id))
+    }
+
+    /// The table's columns once mapping is turned on. They keep their names in files, so no file changes.
+    pub fn newly_mapped(table: &Table) -> impl Iterator<Item = Self> {
+        table.fields().zip(table.max_column_id() + 1..).map(|(field, id)| Self::nullable(&field.name, Some(id)))
+    }
 }
 
 impl Layout {
-    /// `marked` says whether the table has this job's marker.
-    pub fn plan(names: &[String], table: Option<&Table>, write: &Write, marked: bool) -> Result<Self> {
-        if names.is_empty() {
+    /// `columns` have their names in the table. `record` is this job's, as far as it holds.
+    pub fn plan(
+        columns: &[Column],
+        table: Option<&Table>,
+        write: &Write,
+        settings: &TableSettings,
+        record: Option<&Record>,
+    ) -> Result<Self> {
+        if columns.is_empty() {
             return Err(Error::failed("a Delta table needs at least one column: leave this one out with --exclude"));
         }
-        let columns = match (table, write) {
-            (Some(table), Write::Append { .. }) => to_append(names, table)?,
-            _ => to_replace(names, table),
-        };
-        let definition = table.filter(|_| *write != Write::Replace || !marked).map(Table::definition_digest);
-        Ok(Self { columns, definition })
+        let names: Vec<_> = columns.iter().map(|column| column.name.as_str()).collect();
+        let kept = table.filter(|_| *write != Write::Replace);
+        Ok(Self {
+            columns: match kept {
+                Some(table) => to_add(&names, table, settings)?,
+                None => to_replace(&names, table, settings),
+            },
+            partition_by: partitioning(columns, table, kept.is_some(), settings)?,
+            stores_partition_columns: table.is_some_and(|it| it.has_feature(features::STORED_PARTITION_COLUMNS)),
+            definition: table.filter(|_| kept.is_some() || record.is_none()).map(Table::definition_digest),
+            continues: kept.is_some() && record.is_some_and(|record| record.position.is_some()),
+        })
     }
 
     pub fn is_mapped(&self) -> bool {
@@ -64,21 +97,27 @@ impl Layout {
 
     /// The shape of staged files.
     pub fn shape(&self, columns: &[Column]) -> Result<Shape> {
+        let place = |name: &String| columns.iter().position(|column| column.name == *name);
         let column = |(stored, column): (&StoredColumn, &Column)| {
             ShapeColumn::new(&column.name, &stored.name, stored.id, &types::to_delta(&column.ty)?)
         };
-        let columns = self.columns.iter().zip(columns).map(column).collect::<Result<_>>()?;
-        Ok(Shape { columns, partition_by: Vec::new(), stores_partition_columns: false, by_id: false })
+        Ok(Shape {
+            columns: self.columns.iter().zip(columns).map(column).collect::<Result<_>>()?,
+            partition_by: self.partition_by.iter().filter_map(place).collect(),
+            stores_partition_columns: self.stores_partition_columns,
+            by_id: false,
+        })
     }
 
     /// Files with the same digest can stand side by side in a table.
     pub fn file_digest(&self, columns: &[Column]) -> Digest {
-        Digest::of(&(&self.columns, columns.iter().map(|column| &column.ty).collect::<Vec<_>>()))
+        let types: Vec<_> = columns.iter().map(|column| &column.ty).collect();
+        Digest::of(&(&self.columns, types, &self.partition_by, self.stores_partition_columns))
     }
 }
 
-fn to_append(names: &[String], table: &Table) -> Result<Vec<StoredColumn>> {
-    for field in table.fields().filter(|field| !names.contains(&field.name)) {
+fn to_add(names: &[&str], table: &Table, settings: &TableSettings) -> Result<Vec<StoredColumn>> {
+    for field in table.fields().filter(|field| !names.contains(&field.name.as_str())) {
         let has_default = field.get_config_value(&ColumnMetadataKey::CurrentDefault).is_some();
         if !field.nullable || has_default {
             return Err(Error::failed(format!(
@@ -89,27 +128,101 @@ fn to_append(names: &[String], table: &Table) -> Result<Vec<StoredColumn>> {
             )));
         }
     }
-    let stored = names.iter().filter_map(|name| table.field(name)).map(|field| StoredColumn {
-        not_null: !field.nullable,
-        elements_not_null: matches!(&field.data_type, DataType::Array(array) if !array.contains_null),
-        ..StoredColumn::of(field, table.mapping_mode())
-    });
-    Ok(stored.collect())
+    let present: Vec<_> = match turns_mapping_on(names, table, settings)? {
+        true => StoredColumn::newly_mapped(table).collect(),
+        false => table.fields().map(|field| StoredColumn::of(field, table.mapping_mode())).collect(),
+    };
+    let mut last_id = present.iter().filter_map(|column| column.id).max().map(|id| id.max(table.max_column_id()));
+    let store = |name: &&str| match (table.fields().zip(&present).find(|(field, _)| field.name == *name), &mut last_id)
+    {
+        (Some((field, stored)), _) => StoredColumn {
+            not_null: !field.nullable,
+            elements_not_null: matches!(&field.data_type, DataType::Array(array) if !array.contains_null),
+            ..stored.clone()
+        },
+        (None, Some(last_id)) => StoredColumn::next(name, last_id),
+        (None, None) => StoredColumn::nullable(*name, None),
+    };
+    Ok(names.iter().map(store).collect())
+}
+
+fn turns_mapping_on(names: &[&str], table: &Table, settings: &TableSettings) -> Result<bool> {
+    let awkward = names.iter().find(|name| table.field(name).is_none() && names::needs_mapping(name));
+    let is_asked = properties::asks_for_mapping(settings);
+    if table.mapping_mode() != ColumnMappingMode::None || (awkward.is_none() && !is_asked) {
+        return Ok(false);
+    }
+    if let Some(name) = awkward.filter(|_| !is_asked)
+        && !marker::made_by_lakeferry(table)
+    {
+        return Err(Error::failed(format!(
+            "the new column '{name}' needs column mapping, which this table from another tool lacks: allow it with \
+             --table-properties {MAPPING_MODE}=name, or rename the column"
+        )));
+    }
+    match table.fields().find(|field| types::has_fields(&field.data_type)) {
+        None => Ok(true),
+        Some(nested) => Err(Error::failed(format!(
+            "Lakeferry cannot turn on column mapping for the nested column '{}': turn it on with another tool",
+            nested.name
+        ))),
+    }
 }
 
 /// A table that has column mapping keeps it, and its columns keep their ids.
-fn to_replace(names: &[String], table: Option<&Table>) -> Vec<StoredColumn> {
+fn to_replace(names: &[&str], table: Option<&Table>, settings: &TableSettings) -> Vec<StoredColumn> {
     let mapped = table.filter(|table| table.mapping_mode() != ColumnMappingMode::None);
-    if mapped.is_none() && !names.iter().any(|name| names::needs_mapping(name)) {
-        return names.iter().map(|name| StoredColumn::nullable(name, None)).collect();
+    if mapped.is_none() && !properties::asks_for_mapping(settings) && !names.iter().any(|it| names::needs_mapping(it)) {
+        return names.iter().map(|name| StoredColumn::nullable(*name, None)).collect();
     }
     let mut last_id = table.map_or(0, Table::max_column_id);
-    let store = |name: &String| match mapped.and_then(|table| Some((table.field(name)?, table.mapping_mode()))) {
+    let store = |name: &&str| match mapped.and_then(|table| Some((table.field(name)?, table.mapping_mode()))) {
         Some((field, mode)) => StoredColumn::of(field, mode),
-        None => {
-            last_id += 1;
-            StoredColumn::nullable(format!("col-{last_id}-{}", Digest::of(name).short()), Some(last_id))
-        }
+        None => StoredColumn::next(name, &mut last_id),
     };
     names.iter().map(store).collect()
+}
+
+fn partitioning(
+    columns: &[Column],
+    table: Option<&Table>,
+    keeps_rows: bool,
+    settings: &TableSettings,
+) -> Result<Vec<String>> {
+    let present = table.map_or(&[][..], |table| table.metadata().partition_columns());
+    let asked: Vec<_> = settings.partition_by.iter().map(|column| columns[*column].name.clone()).collect();
+    let chosen = if asked.is_empty() { present } else { &asked };
+    let is_new = chosen != present;
+    if is_new && keeps_rows {
+        let present = if present.is_empty() { "nothing".to_owned() } else { present.join(", ") };
+        return Err(Error::failed(format!(
+            "the Delta table is partitioned by {present}, and only --mode overwrite can change that: leave out \
+             --partition-by"
+        )));
+    }
+    if is_new && table.is_some_and(|table| table.has_feature(features::CLUSTERING)) {
+        return Err(Error::failed(
+            "the Delta table has clustering, so it cannot be partitioned: leave out --partition-by",
+        ));
+    }
+    for (place, name) in chosen.iter().enumerate() {
+        let problem = match columns.iter().find(|column| column.name == *name).map(|column| &column.ty) {
+            _ if chosen[..place].contains(name) => "is named twice".to_owned(),
+            None if !keeps_rows => "is not among the columns copied".to_owned(),
+            Some(ty @ ColumnType::List(_)) => format!("is {ty}"),
+            Some(ty @ (ColumnType::Float | ColumnType::Double | ColumnType::Binary)) if is_new => {
+                format!("is {ty}, which readers do not agree on there")
+            }
+            _ => continue,
+        };
+        return Err(Error::failed(format!(
+            "the partition column '{name}' {problem}: choose others with --partition-by"
+        )));
+    }
+    if columns.iter().all(|column| chosen.contains(&column.name)) {
+        return Err(Error::failed(
+            "every column is a partition column, which would leave the files none: copy another",
+        ));
+    }
+    Ok(chosen.to_vec())
 }

@@ -1,18 +1,24 @@
 //! The Delta Lake target: tables at `ROOT/SCHEMA/TABLE`.
 //!
-//! `delta_kernel` reads the log and writes checkpoints. Commits are written here, because the
-//! kernel's transactions cannot replace a schema or carry a marker of several `txn` actions.
+//! A commit goes in steps: `definition` settles the schema, `matching` finds the rows that change,
+//! `edit` writes the files for that, and `commit` publishes them.
+//!
+//! `delta_kernel` reads and writes checkpoints. Commits are written here, because the kernel's
+//! transactions cannot replace a schema or carry a marker of several `txn` actions.
 
 mod actions;
 mod cleanup;
 mod commit;
 mod definition;
+mod edit;
 mod features;
 mod lake;
 mod layout;
 mod live_file;
 mod marker;
+mod matching;
 mod names;
+mod parallel;
 mod rows;
 mod run_note;
 mod stage;

@@ -20,7 +20,7 @@ pub struct LiveFile {
     pub deletion_vector: Option<DeletionVector>,
     pub row_ids: RowIds,
     /// In milliseconds. `None` until it is committed.
-    modified: Option<i64>,
+    pub modified: Option<i64>,
     clustering_provider: Option<String>,
     tags: Option<serde_json::Value>,
 }

@@ -1,86 +1,130 @@
 //! A job's marker, stored as one `txn` action for each number in it. Those survive checkpoints and
 //! log clean-up, and every protocol has them.
 
-use std::collections::HashMap;
-
 use delta_kernel::Version;
 use lakeferry_common::ids::{BatchId, BatchNumber, JobName, RunId};
+use lakeferry_common::json::Opaque;
 use lakeferry_common::target::{Commit, Marker};
 use lakeferry_common::{Error, Result};
 
 use crate::actions::Txn;
+use crate::edit::Counts;
 use crate::table::Table;
 
 const FORMAT: u64 = 1;
+/// Starts each `appId`, and is itself the one that a table made by Lakeferry has.
+const PRODUCT: &str = "lakeferry";
 
 /// What follows `lakeferry/JOB` in each action's `appId`. A job's name has no slash.
-const FIELDS: [&str; 10] =
-    ["/format", "", "/id", "/run", "/rows", "/owned", "/sample", "/version", "/deleted", "/total"];
+/// `/position` is its length in bytes. The bytes follow in `/position/0`, `/position/1` and so on.
+const FIELDS: [&str; 13] = [
+    "/format",
+    "",
+    "/id",
+    "/run",
+    "/rows",
+    "/owned",
+    "/sample",
+    "/version",
+    "/inserted",
+    "/updated",
+    "/deleted",
+    "/total",
+    "/position",
+];
+/// So that no `version` is negative.
+const BYTES_PER_NUMBER: usize = 7;
 
 /// The marker, and what its commit did, so that a repeated commit can give the same answer.
-#[derive(Clone, Copy)]
+#[derive(Clone)]
 pub struct Record {
     pub marker: Marker,
+    pub position: Option<Opaque>,
     pub version: Version,
-    pub deleted: u64,
+    pub counts: Counts,
     pub total: u64,
 }
 
 impl Record {
     pub fn done(&self) -> Commit {
-        Commit::Done {
-            version: Some(self.version),
-            inserted: self.marker.rows,
-            updated: 0,
-            deleted: self.deleted,
-            rows: self.total,
-        }
+        let Counts { inserted, updated, deleted } = self.counts;
+        Commit::Done { version: Some(self.version), inserted, updated, deleted, rows: self.total }
     }
 
-    pub fn transactions(&self, job: &JobName) -> impl Iterator<Item = Txn> {
-        let Self { marker: Marker { batch, id, run, rows, owned, sample }, version, deleted, total } = *self;
-        let values = [FORMAT, batch.0, id.0, run.0, rows, owned.into(), sample.into(), version, deleted, total];
-        FIELDS.iter().zip(values).map(move |(field, value)| Txn { app_id: app_id(job, field), version: value as i64 })
+    pub fn transactions(&self, job: &JobName) -> Vec<Txn> {
+        let (Marker { batch, id, run, rows, owned, sample }, Counts { inserted, updated, deleted }) =
+            (self.marker, self.counts);
+        let position = self.position.as_ref().map_or("", Opaque::as_str).as_bytes();
+        let of_marker = [FORMAT, batch.0, id.0, run.0, rows, owned.into(), sample.into()];
+        let of_commit = [self.version, inserted, updated, deleted, self.total, position.len() as u64];
+        let fields = FIELDS.iter().map(|field| app_id(job, field)).zip(of_marker.into_iter().chain(of_commit));
+        let pieces = position.chunks(BYTES_PER_NUMBER).enumerate().map(|(piece, bytes)| {
+            (position_id(job, piece), bytes.iter().rev().fold(0, |number, byte| number << 8 | u64::from(*byte)))
+        });
+        let maker = (self.version == 0).then(|| (PRODUCT.to_owned(), FORMAT));
+        fields.chain(pieces).chain(maker).map(|(app_id, value)| Txn { app_id, version: value as i64 }).collect()
     }
 
-    fn from_values([_, batch, id, run, rows, owned, sample, version, deleted, total]: [u64; FIELDS.len()]) -> Self {
-        let (batch, id, run) = (BatchNumber(batch), BatchId(id), RunId(run));
-        Self {
-            marker: Marker { batch, id, run, rows, owned: owned != 0, sample: sample != 0 },
-            version,
-            deleted,
-            total,
+    /// Without its position if someone has since restored or overwritten the table, which leaves `txn` actions be.
+    pub fn still_true_of(mut self, table: &Table) -> Result<Self> {
+        if self.position.is_some() && table.was_replaced_after(self.version)? {
+            self.position = None;
         }
+        Ok(self)
     }
 }
 
 fn app_id(job: &JobName, field: &str) -> String {
-    format!("lakeferry/{job}{field}")
+    format!("{PRODUCT}/{job}{field}")
+}
+
+fn position_id(job: &JobName, piece: usize) -> String {
+    app_id(job, &format!("/position/{piece}"))
+}
+
+pub fn made_by_lakeferry(table: &Table) -> bool {
+    table.transactions().contains_key(PRODUCT)
+}
+
+/// Those that have a marker in the table, in no order.
+pub fn jobs(table: &Table) -> Result<Vec<JobName>> {
+    let job = |app_id: &String| app_id.strip_prefix(PRODUCT)?.strip_prefix('/')?.parse().ok();
+    Ok(table.transactions().keys().filter_map(job).collect())
 }
 
 pub fn read(table: &Table, job: &JobName) -> Result<Option<Record>> {
-    let positions: HashMap<_, _> = FIELDS.iter().map(|field| app_id(job, field)).zip(0..).collect();
-    let mut values = [None; FIELDS.len()];
-    for txn in table.transactions()? {
-        let txn = txn?;
-        if let Some(&position) = positions.get(&txn.app_id) {
-            values[position as usize].get_or_insert(txn.version as u64);
-        }
-        if !values.contains(&None) {
-            break;
-        }
+    let number = |app_id: String| table.transactions().get(&app_id).map(|version| *version as u64);
+    let values = FIELDS.map(|field| number(app_id(job, field)));
+    if values.iter().all(Option::is_none) {
+        return Ok(None);
     }
-    match values {
-        [Some(FORMAT), ..] if !values.contains(&None) => {
-            Ok(Some(Record::from_values(values.map(Option::unwrap_or_default))))
+    let record = || {
+        let values: [u64; FIELDS.len()] = values.into_iter().collect::<Option<Vec<_>>>()?.try_into().ok()?;
+        let [FORMAT, batch, id, run, rows, owned, sample, version, inserted, updated, deleted, total, length] = values
+        else {
+            return None;
+        };
+        let mut position = Vec::new();
+        for piece in 0..(length as usize).div_ceil(BYTES_PER_NUMBER) {
+            position.extend_from_slice(&number(position_id(job, piece))?.to_le_bytes()[..BYTES_PER_NUMBER]);
         }
-        _ if values.iter().all(Option::is_none) => Ok(None),
-        _ => Err(Error::failed(format!(
+        let position = str::from_utf8(&position[..length as usize]).ok()?;
+        let (batch, id, run) = (BatchNumber(batch), BatchId(id), RunId(run));
+        Some(Record {
+            marker: Marker { batch, id, run, rows, owned: owned != 0, sample: sample != 0 },
+            position: (!position.is_empty()).then(|| Opaque::from_stored(position)),
+            version,
+            counts: Counts { inserted, updated, deleted },
+            total,
+        })
+    };
+    record().map(Some).ok_or_else(|| {
+        Error::failed(format!(
             "this job's marker in the Delta table {} is incomplete, or in the format of a newer Lakeferry: upgrade, \
              or use another --name",
             table.folder()
-        ))),
-    }
+        ))
+    })
 }
 
 /// Whether the text of a commit file, perhaps cut short, is this job's, and from `run` if one is given.

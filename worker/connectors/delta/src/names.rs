@@ -5,7 +5,6 @@ use std::collections::HashSet;
 use delta_kernel::schema::StructField;
 use lakeferry_common::ids::Digest;
 use lakeferry_common::schema::{Column, TableName};
-use lakeferry_common::{Error, Result};
 use lakeferry_storage::Folder;
 
 /// Under the root: what jobs keep beside the tables.
@@ -48,20 +47,25 @@ fn with_digest(column: &str) -> String {
 
 /// Delta ignores case in column names. Of those that collide, the first keeps its name.
 pub fn name_columns(columns: &[Column]) -> Vec<String> {
-    let asked: HashSet<String> = columns.iter().map(|column| column.name.to_lowercase()).collect();
-    let mut taken = HashSet::from([String::new()]);
-    let name_column = |column: &Column| {
-        let mut name = column.name.clone();
-        while (name != column.name && asked.contains(&name.to_lowercase())) || !taken.insert(name.to_lowercase()) {
+    name_apart(&Vec::from_iter(columns.iter().map(|column| column.name.as_str())), HashSet::new())
+}
+
+/// `taken` is in lower case.
+fn name_apart(names: &[&str], mut taken: HashSet<String>) -> Vec<String> {
+    let asked: HashSet<String> = names.iter().map(|name| name.to_lowercase()).collect();
+    taken.insert(String::new());
+    let name_column = |original: &&str| {
+        let mut name = (*original).to_owned();
+        while (name != *original && asked.contains(&name.to_lowercase())) || !taken.insert(name.to_lowercase()) {
             name = with_digest(&name);
         }
         name
     };
-    columns.iter().map(name_column).collect()
+    names.iter().map(name_column).collect()
 }
 
-/// Finds each column among a table's fields, and returns the table's spellings.
-pub fn match_columns<'a>(columns: &[Column], fields: impl Iterator<Item = &'a StructField>) -> Result<Vec<String>> {
+/// Finds each column among a table's fields, and returns the table's spellings. The others get new names.
+pub fn match_columns<'a>(columns: &[Column], fields: impl Iterator<Item = &'a StructField>) -> Vec<String> {
     // The surest rule goes first, so that the columns' order does not matter.
     let rules: [fn(&str) -> String; 3] = [str::to_owned, with_digest, str::to_lowercase];
     let spellings: [fn(&str) -> String; 3] = [str::to_owned, str::to_owned, str::to_lowercase];
@@ -73,16 +77,10 @@ pub fn match_columns<'a>(columns: &[Column], fields: impl Iterator<Item = &'a St
             *slot = free.iter().position(|field| spelling(field) == wanted).map(|position| free.remove(position));
         }
     }
-    let found = |(column, name): (&Column, Option<&str>)| {
-        name.map(str::to_owned).ok_or_else(|| {
-            Error::failed(format!(
-                "the Delta table has no column '{}': add it there, leave it out with --exclude-columns, or replace \
-                 the table with --mode overwrite",
-                column.name
-            ))
-        })
-    };
-    columns.iter().zip(matched).map(found).collect()
+    let taken = free.iter().chain(matched.iter().flatten()).map(|name| name.to_lowercase()).collect();
+    let new = columns.iter().zip(&matched).filter(|(_, name)| name.is_none()).map(|(column, _)| column.name.as_str());
+    let mut new = name_apart(&Vec::from_iter(new), taken).into_iter();
+    matched.into_iter().filter_map(|name| name.map(str::to_owned).or_else(|| new.next())).collect()
 }
 
 #[cfg(test)]
@@ -117,9 +115,8 @@ mod tests {
     #[test]
     fn appended_columns_take_the_spelling_of_the_table() {
         let table = fields(&["ID", "Name"]);
-        assert_eq!(match_columns(&columns(&["name", "id"]), table.iter()).unwrap(), ["Name", "ID"]);
-        let error = match_columns(&columns(&["id", "Id"]), table.iter()).unwrap_err();
-        assert!(error.message.contains("no column 'Id'"), "{error}");
+        assert_eq!(match_columns(&columns(&["name", "id"]), table.iter()), ["Name", "ID"]);
+        assert_eq!(match_columns(&columns(&["id", "Id", "n"]), table.iter()), ["ID", &with_digest("Id"), "n"]);
     }
 
     proptest! {
@@ -148,7 +145,7 @@ mod tests {
             let table = fields(&names);
             asked.reverse();
             names.reverse();
-            prop_assert_eq!(match_columns(&asked, table.iter()).unwrap(), names);
+            prop_assert_eq!(match_columns(&asked, table.iter()), names);
         }
     }
 }

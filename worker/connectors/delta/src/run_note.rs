@@ -75,3 +75,9 @@ impl<'a> RunNote<'a> {
         Ok(())
     }
 }
+
+/// The digests of the jobs that have a note under `root`.
+pub fn running_jobs(root: &Folder) -> Result<Vec<Digest>> {
+    let job = |name: &str| u64::from_str_radix(name.strip_prefix("run-")?.split('.').next()?, 16).ok().map(Digest);
+    Ok(root.child(OWN_FOLDER).list()?.iter().filter_map(|entry| job(&entry.name)).collect())
+}

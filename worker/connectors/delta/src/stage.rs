@@ -9,6 +9,7 @@ use lakeferry_common::{Error, Result};
 use lakeferry_storage::Folder;
 use serde::{Deserialize, Serialize};
 
+use crate::actions::PartitionValues;
 use crate::layout::Layout;
 use crate::live_file::LiveFile;
 use crate::rows::RowWriter;
@@ -20,6 +21,8 @@ pub struct FileDetail {
     /// See [`Layout::file_digest`].
     pub layout: Digest,
     pub statistics: String,
+    #[serde(default, skip_serializing_if = "PartitionValues::is_empty")]
+    pub partition_values: PartitionValues,
 }
 
 pub struct DeltaStage {
@@ -70,9 +73,13 @@ impl Stage for DeltaStage {
 
     fn finish(self: Box<Self>) -> Result<Vec<StagedFile>> {
         let Self { writer, columns, layout, .. } = *self;
+        let layout = layout.file_digest(&columns);
         let staged = |file: LiveFile| {
-            let detail =
-                FileDetail { layout: layout.file_digest(&columns), statistics: file.statistics.unwrap_or_default() };
+            let detail = FileDetail {
+                layout,
+                statistics: file.statistics.unwrap_or_default(),
+                partition_values: file.partition_values,
+            };
             StagedFile { name: file.path, rows: file.rows, bytes: file.size, detail: Opaque::new(&detail) }
         };
         Ok(writer.finish()?.into_iter().map(staged).collect())

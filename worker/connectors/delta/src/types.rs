@@ -1,5 +1,7 @@
 //! Column types as Delta and its SQL spell them.
 
+use std::collections::BTreeMap;
+
 use delta_kernel::schema::{ArrayType, DataType, PrimitiveType};
 use lakeferry_common::schema::{Column, ColumnType};
 use lakeferry_common::{Context, Result};
@@ -55,12 +57,38 @@ pub fn is_timestamp_ntz(column_type: &ColumnType) -> bool {
     }
 }
 
+/// Whether it holds a struct, whose fields have names of their own.
+pub fn has_fields(data_type: &DataType) -> bool {
+    match data_type {
+        DataType::Struct(_) => true,
+        DataType::Array(array) => has_fields(&array.element_type),
+        DataType::Map(map) => has_fields(&map.key_type) || has_fields(&map.value_type),
+        _ => false,
+    }
+}
+
 /// In Spark SQL.
-pub fn ddl(location: &str, columns: &[Column], mapped: bool) -> String {
+pub fn ddl(
+    location: &str,
+    columns: &[Column],
+    partition_by: &[String],
+    properties: &BTreeMap<String, String>,
+) -> String {
     let columns: Vec<_> =
         columns.iter().map(|column| format!("  {} {}", quote(&column.name), sql(&column.ty))).collect();
-    let properties = if mapped { "\nTBLPROPERTIES ('delta.columnMapping.mode' = 'name')" } else { "" };
-    format!("CREATE TABLE delta.{} (\n{}\n) USING DELTA{properties}", quote(location), columns.join(",\n"))
+    let clause = |keyword: &str, items: Vec<String>| match items.is_empty() {
+        true => String::new(),
+        false => format!("\n{keyword} ({})", items.join(", ")),
+    };
+    let literal = |text: &str| format!("'{}'", text.replace('\\', "\\\\").replace('\'', "\\'"));
+    let properties = properties.iter().map(|(key, value)| format!("{} = {}", literal(key), literal(value)));
+    format!(
+        "CREATE TABLE delta.{} (\n{}\n) USING DELTA{}{}",
+        quote(location),
+        columns.join(",\n"),
+        clause("PARTITIONED BY", partition_by.iter().map(|name| quote(name)).collect()),
+        clause("TBLPROPERTIES", properties.collect())
+    )
 }
 
 fn quote(name: &str) -> String {
@@ -95,9 +123,9 @@ mod tests {
     fn ddl_quotes_names() {
         let columns = [Column::new("a`b c", "timestamp[]".parse().unwrap()), Column::new("n", ColumnType::Int)];
         assert_eq!(
-            ddl("/lake/s/t`", &columns, true),
+            ddl("/lake/s/t`", &columns, &["n".to_owned()], &[("owner".to_owned(), "it's".to_owned())].into()),
             "CREATE TABLE delta.`/lake/s/t``` (\n  `a``b c` ARRAY<TIMESTAMP_NTZ>,\n  `n` INT\n) USING DELTA\n\
-             TBLPROPERTIES ('delta.columnMapping.mode' = 'name')"
+             PARTITIONED BY (`n`)\nTBLPROPERTIES ('owner' = 'it\\'s')"
         );
     }
 }

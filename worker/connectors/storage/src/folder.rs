@@ -126,13 +126,18 @@ impl Folder {
 
     /// In no order. A folder that does not exist is empty.
     pub fn list(&self) -> Result<Vec<Entry>> {
+        self.children().map(|(files, _)| files)
+    }
+
+    /// Its files, and the names of its folders.
+    pub(crate) fn children(&self) -> Result<(Vec<Entry>, Vec<String>)> {
         if let Some(directory) = self.directory() {
             return list_directory(&directory).map_err(|error| self.fault("listing", &error));
         }
         let listing = block_on(self.store.client.list_with_delimiter(Some(&self.path("")?)));
-        let files = listing.map_err(|error| self.fault("listing", &error))?.objects;
-        let names = files.iter().filter_map(|file| file.location.filename());
-        Ok(names.map(|name| Entry { name: name.to_owned(), partial: None }).collect())
+        let listing = listing.map_err(|error| self.fault("listing", &error))?;
+        let files = listing.objects.iter().filter_map(|file| file.location.filename()).map(Entry::named);
+        Ok((files.collect(), listing.common_prefixes.iter().filter_map(Path::filename).map(str::to_owned).collect()))
     }
 
     /// A file that is already gone counts as deleted.
@@ -211,16 +216,17 @@ pub(crate) fn unless_missing<T>(outcome: object_store::Result<T>) -> object_stor
 }
 
 /// object_store writes a local file as `NAME#N` first, and hides such files from its own listing.
-pub(crate) fn list_directory(directory: &std::path::Path) -> io::Result<Vec<Entry>> {
+pub(crate) fn list_directory(directory: &std::path::Path) -> io::Result<(Vec<Entry>, Vec<String>)> {
     let children = match std::fs::read_dir(directory) {
-        Err(error) if error.kind() == io::ErrorKind::NotFound => return Ok(Vec::new()),
+        Err(error) if error.kind() == io::ErrorKind::NotFound => return Ok(Default::default()),
         children => children?,
     };
-    let mut entries = Vec::new();
+    let (mut entries, mut folders) = (Vec::new(), Vec::new());
     for child in children {
         let child = child?;
         let Ok(name) = child.file_name().into_string() else { continue };
         if child.file_type().is_ok_and(|kind| kind.is_dir()) {
+            folders.push(name);
             continue;
         }
         entries.push(match name.split_once('#').filter(|(_, attempt)| attempt.parse::<u32>().is_ok()) {
@@ -228,5 +234,5 @@ pub(crate) fn list_directory(directory: &std::path::Path) -> io::Result<Vec<Entr
             None => Entry::named(name),
         });
     }
-    Ok(entries)
+    Ok((entries, folders))
 }

@@ -29,6 +29,17 @@ impl Folder {
         Ok(files)
     }
 
+    /// The files at any depth outside the folder `skipped`, which is not listed if it is the only one.
+    pub fn list_all_but(&self, skipped: &str) -> Result<Vec<Entry>> {
+        let (mut files, mut folders) = self.children()?;
+        folders.retain(|folder| folder != skipped);
+        if !folders.is_empty() {
+            let is_wanted = |entry: &Entry| entry.name.split_once('/').is_none_or(|(top, _)| top != skipped);
+            files = self.walk()?.into_iter().map(|file| file.entry).filter(is_wanted).collect();
+        }
+        Ok(files)
+    }
+
     /// The file whose name sorts first, found without asking about the others.
     pub fn first_file(&self) -> Result<Option<StoredFile>> {
         let Some(directory) = self.directory() else { return Ok(self.objects(1)?.pop()) };
@@ -61,16 +72,11 @@ impl Folder {
 }
 
 fn walk_directory(directory: &Path, prefix: &str, files: &mut Vec<StoredFile>) -> io::Result<()> {
-    for entry in list_directory(directory)? {
+    let (entries, folders) = list_directory(directory)?;
+    for entry in entries {
         files.extend(describe(directory, prefix, entry)?);
     }
-    for child in unless_gone(std::fs::read_dir(directory))?.into_iter().flatten() {
-        let child = child?;
-        if let (true, Some(name)) = (child.file_type()?.is_dir(), child.file_name().to_str()) {
-            walk_directory(&child.path(), &format!("{prefix}{name}/"), files)?;
-        }
-    }
-    Ok(())
+    folders.iter().try_for_each(|name| walk_directory(&directory.join(name), &format!("{prefix}{name}/"), files))
 }
 
 fn describe(directory: &Path, prefix: &str, entry: Entry) -> io::Result<Option<StoredFile>> {

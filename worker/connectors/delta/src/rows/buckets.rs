@@ -58,7 +58,10 @@ impl Buckets {
 
     fn sort(&mut self, spill: bool) -> Result<(), ArrowError> {
         let unsorted = std::mem::take(&mut self.unsorted);
-        let Some((first, _)) = unsorted.first() else { return Ok(()) };
+        self.unsorted_bytes = 0;
+        if unsorted.iter().all(|(_, buckets)| buckets.iter().all(|bucket| *bucket == 0)) {
+            return unsorted.into_iter().try_for_each(|(rows, _)| self.keep(0, rows, spill));
+        }
         let mut places: Vec<Vec<(usize, usize)>> = Vec::new();
         for (batch, (_, buckets)) in unsorted.iter().enumerate() {
             for (row, bucket) in buckets.iter().map(|bucket| *bucket as usize).enumerate() {
@@ -66,20 +69,24 @@ impl Buckets {
                 places[bucket].push((batch, row));
             }
         }
-        self.pieces.resize_with(self.pieces.len().max(places.len()), Vec::new);
 
         let column = |place: usize| unsorted.iter().map(|(columns, _)| columns[place].as_ref()).collect();
-        let columns: Vec<Vec<&dyn Array>> = (0..first.len()).map(column).collect();
+        let columns: Vec<Vec<&dyn Array>> = (0..unsorted[0].0.len()).map(column).collect();
         // As large as the batches were, which their maker bounded by bytes.
         let piece_rows = (places.iter().map(Vec::len).sum::<usize>() / unsorted.len()).clamp(1, MAX_PIECE_ROWS);
         for (bucket, places) in places.iter().enumerate() {
             for places in places.chunks(piece_rows) {
                 let rows = columns.iter().map(|column| interleave(column, places)).collect::<Result<_, _>>()?;
-                let piece = if spill { Piece::Spilled(self.spill(rows)?) } else { Piece::Held(rows) };
-                self.pieces[bucket].push(piece);
+                self.keep(bucket, rows, spill)?;
             }
         }
-        self.unsorted_bytes = 0;
+        Ok(())
+    }
+
+    fn keep(&mut self, bucket: usize, rows: Vec<ArrayRef>, spill: bool) -> Result<(), ArrowError> {
+        let piece = if spill { Piece::Spilled(self.spill(rows)?) } else { Piece::Held(rows) };
+        self.pieces.resize_with(self.pieces.len().max(bucket + 1), Vec::new);
+        self.pieces[bucket].push(piece);
         Ok(())
     }
 

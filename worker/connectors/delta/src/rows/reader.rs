@@ -11,7 +11,7 @@ use parquet::arrow::arrow_reader::RowSelection;
 use roaring::RoaringTreemap;
 
 use super::conform::{conform, find};
-use super::{Shape, partition, vectors};
+use super::{Bounds, Shape, partition, vectors};
 use crate::live_file::LiveFile;
 
 pub struct FileReader<'a> {
@@ -77,6 +77,22 @@ impl<'a> FileReader<'a> {
         let mut live = RoaringTreemap::new();
         live.insert_range(0..self.spans.last().map_or(0, |last| last.end));
         live - &self.deleted
+    }
+
+    /// Those of one row group.
+    pub fn live_in(&self, row_group: usize) -> RoaringTreemap {
+        let mut live = RoaringTreemap::new();
+        live.insert_range(self.spans[row_group].clone());
+        live - &self.deleted
+    }
+
+    pub fn bounds(&self, row_group: usize, place: usize) -> Bounds {
+        let column = &self.shape.columns[place];
+        match &self.origins[place] {
+            Origin::Stored(stored) => Bounds::in_row_group(column, &self.parquet, row_group, *stored),
+            Origin::Partition(value) => Bounds::exactly(column, value.clone()),
+            Origin::Absent => Bounds { has_only_null: true, ..Bounds::default() },
+        }
     }
 
     /// The shape's `columns` of the rows at `positions`, in order.

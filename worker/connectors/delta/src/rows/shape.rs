@@ -86,6 +86,17 @@ impl Shape {
         Self { columns: self.columns.iter().map(as_stored).collect(), partition_by: partition_by.collect(), ..*old }
     }
 
+    /// Whether files of the shape `old` give the right values when they are read as this one.
+    pub fn reads_files_of(&self, old: &Self) -> bool {
+        let is_alike = |(new, old): (&ShapeColumn, &ShapeColumn)| {
+            (new.field.name(), new.field.data_type()) == (old.field.name(), old.field.data_type())
+        };
+        let as_stored = self.reading(old);
+        self.partition_by.len() == old.partition_by.len()
+            && self.partition_by == as_stored.partition_by
+            && self.columns.iter().zip(&as_stored.columns).all(is_alike)
+    }
+
     pub fn widens(&self) -> bool {
         self.columns.iter().any(|column| column.widened_to.is_some())
     }

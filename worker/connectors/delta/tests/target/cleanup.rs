@@ -2,9 +2,9 @@
 
 use lakeferry_common::ids::{Digest, RunId};
 use lakeferry_common::target::Batch;
-use lakeferry_common::target::Write::{Append, Replace};
+use lakeferry_common::target::Write::Replace;
 
-use crate::fixture::{Lake, RUN, bigints, columns, names_in};
+use crate::fixture::{APPEND, Lake, RUN, bigints, columns, names_in};
 
 fn files_of(batches: &[&Batch]) -> Vec<String> {
     let mut names: Vec<_> = batches.iter().flat_map(|batch| &batch.files).map(|file| file.name.clone()).collect();
@@ -28,7 +28,7 @@ fn a_sweep_deletes_only_what_the_last_commit_left_out() {
         interrupt(&lake, &lake.staged(Replace, &[3]));
         let committed = lake.staged(Replace, &[4]);
         lake.commit(&committed);
-        let (next, others) = (lake.staged(Append, &[5]), lake.as_job("other").staged(Append, &[6]));
+        let (next, others) = (lake.staged(APPEND, &[5]), lake.as_job("other").staged(APPEND, &[6]));
         std::fs::write(lake.path().join("_delta_log/00000000000000000001.json#1"), "").unwrap();
         std::fs::write(lake.path().join("_delta_log/00000000000000000002.json#1"), "").unwrap();
 
@@ -61,12 +61,12 @@ fn a_discard_deletes_one_runs_files_past_the_marker_or_every_runs() {
     let lake = Lake::new();
     let committed = lake.staged(Replace, &[1]);
     lake.commit(&committed);
-    lake.staged(Append, &[2]);
-    interrupt(&lake, &lake.staged(Append, &[3]));
-    let mut later_run = lake.plan(Append, &columns(&["id bigint"])).unwrap();
+    lake.staged(APPEND, &[2]);
+    interrupt(&lake, &lake.staged(APPEND, &[3]));
+    let mut later_run = lake.plan(APPEND, &columns(&["id bigint"])).unwrap();
     later_run.marker.run = RunId(8);
     lake.stage(&mut later_run, vec![bigints(&[4])]).unwrap();
-    let others = lake.as_job("other").staged(Append, &[5]);
+    let others = lake.as_job("other").staged(APPEND, &[5]);
 
     lake.target.discard(&lake.name, Some(RUN)).unwrap();
     assert_eq!(lake.data_files(), files_of(&[&committed, &later_run, &others]));
@@ -95,7 +95,7 @@ fn committed_files_outlive_a_marker_that_another_tool_dropped() {
     std::fs::write(lake.commit_path(0), without_marker.join("\n")).unwrap();
 
     lake.target.discard(&lake.name, None).unwrap();
-    lake.write(Append, &[2]);
+    lake.write(APPEND, &[2]);
     lake.target.sweep(&lake.name).unwrap();
     assert_eq!(lake.ids(), [1, 2]);
 }

@@ -1,26 +1,27 @@
 //! Exactly once, all or nothing, and the lowest protocol.
 
 use lakeferry_common::ErrorKind;
-use lakeferry_common::target::Write::{Append, Replace};
+use lakeferry_common::json::Opaque;
+use lakeferry_common::target::Write::Replace;
 use lakeferry_common::target::{Batch, Commit};
 use lakeferry_common::testing::seeded;
 use proptest::prelude::*;
 use serde_json::json;
 
-use crate::fixture::{Lake, bigints, columns, done, enter_runtime, names_in, open};
+use crate::fixture::{APPEND, Lake, bigints, columns, done, enter_runtime, names_in, open};
 
 #[test]
 fn a_table_is_created_with_its_rows_and_staged_rows_stay_hidden() {
     let lake = Lake::new();
     let batch = lake.staged(Replace, &[1, 2]);
     assert!(lake.existing().is_none());
-    assert_eq!(lake.commit(&batch), done(0, 0, 2));
+    assert_eq!(lake.commit(&batch), done(0, 2, 0, 2));
     assert_eq!(lake.existing().unwrap().marker, Some(batch.marker));
 
-    let batch = lake.staged(Append, &[3]);
+    let batch = lake.staged(APPEND, &[3]);
     assert_eq!(lake.ids(), [1, 2]);
-    assert_eq!(lake.commit(&batch), done(1, 0, 3));
-    assert_eq!(lake.write(Replace, &[9]), done(2, 3, 1));
+    assert_eq!(lake.commit(&batch), done(1, 1, 0, 3));
+    assert_eq!(lake.write(Replace, &[9]), done(2, 1, 3, 1));
     assert_eq!(lake.ids(), [9]);
 }
 
@@ -29,19 +30,19 @@ fn a_repeated_commit_gives_its_first_answer_even_after_others_wrote() {
     let lake = Lake::new();
     lake.write(Replace, &[1, 2]);
     let batch = lake.staged(Replace, &[3]);
-    assert_eq!(lake.commit(&batch), done(1, 2, 1));
-    lake.as_job("other").write(Append, &[4]);
-    assert_eq!(lake.as_job("job").commit(&batch), done(1, 2, 1));
+    assert_eq!(lake.commit(&batch), done(1, 1, 2, 1));
+    lake.as_job("other").write(APPEND, &[4]);
+    assert_eq!(lake.as_job("job").commit(&batch), done(1, 1, 2, 1));
     assert_eq!(lake.ids(), [3, 4]);
 }
 
 #[test]
 fn a_zombie_conflicts_whether_its_batch_lost_or_is_long_past() {
     let lake = Lake::new();
-    let (zombie, winner) = (lake.staged(Append, &[1]), lake.staged(Append, &[2]));
+    let (zombie, winner) = (lake.staged(APPEND, &[1]), lake.staged(APPEND, &[2]));
     lake.commit(&winner);
     assert_eq!(lake.commit(&zombie), Commit::Conflict);
-    lake.write(Append, &[3]);
+    lake.write(APPEND, &[3]);
     assert_eq!(lake.commit(&winner), Commit::Conflict);
     assert_eq!(lake.ids(), [2, 3]);
 }
@@ -54,8 +55,8 @@ fn a_table_that_appeared_vanished_or_changed_its_schema_is_a_conflict() {
     other.write(Replace, &[2]);
     assert_eq!(lake.commit(&planned_on_nothing), Commit::Conflict);
 
-    lake.write(Append, &[3]);
-    let append = lake.staged(Append, &[4]);
+    lake.write(APPEND, &[3]);
+    let append = lake.staged(APPEND, &[4]);
     other.commit(&other.plan(Replace, &columns(&["id text"])).unwrap());
     assert_eq!(lake.commit(&append), Commit::Conflict);
 
@@ -74,7 +75,7 @@ fn racing_jobs_all_get_their_rows_in_once() {
             scope.spawn(move || {
                 let _runtime = enter_runtime();
                 for id in job * 6..job * 6 + 6 {
-                    assert!(matches!(lake.write(Append, &[id]), Commit::Done { deleted: 0, .. }));
+                    assert!(matches!(lake.write(APPEND, &[id]), Commit::Done { deleted: 0, .. }));
                 }
             });
         }
@@ -111,12 +112,12 @@ fn a_resumed_replace_keeps_its_live_files_and_commits_only_a_change() {
 
         let mut again = Batch { files: first.files.clone(), ..lake.plan(Replace, &columns(&[column])).unwrap() };
         assert_eq!(again.table.layout, first.table.layout);
-        assert_eq!(lake.commit(&again), done(0, 0, 2));
+        assert_eq!(lake.commit(&again), done(0, 0, 0, 2));
         assert!(!lake.commit_path(1).exists());
 
         again.files.pop();
         lake.stage(&mut again, vec![bigints(&[3])]).unwrap();
-        assert_eq!(lake.commit(&again), done(1, 1, 2));
+        assert_eq!(lake.commit(&again), done(1, 1, 1, 2));
         assert_eq!((lake.actions(1, "add").len(), lake.actions(1, "remove").len()), (1, 1));
         assert_eq!(lake.ids(), [1, 3]);
     }
@@ -126,10 +127,10 @@ fn a_resumed_replace_keeps_its_live_files_and_commits_only_a_change() {
 fn an_empty_replace_still_commits_a_change_of_the_markers_flags() {
     let lake = Lake::new();
     lake.write(Replace, &[]);
-    assert_eq!(lake.write(Replace, &[]), done(0, 0, 0));
+    assert_eq!(lake.write(Replace, &[]), done(0, 0, 0, 0));
     let mut sample = lake.staged(Replace, &[]);
     sample.marker.sample = true;
-    assert_eq!(lake.commit(&sample), done(1, 0, 0));
+    assert_eq!(lake.commit(&sample), done(1, 0, 0, 0));
     assert!(lake.data_files().is_empty());
 }
 
@@ -173,25 +174,24 @@ fn the_marker_survives_a_checkpoint_and_the_cleaning_of_the_log() {
     for column in ["id bigint", "the id bigint"] {
         let lake = Lake::new();
         let batch_of = |lake: &Lake, id| {
-            let mut batch = lake.plan(Append, &columns(&[column])).unwrap();
+            let mut batch = lake.plan(APPEND, &columns(&[column])).unwrap();
             lake.stage(&mut batch, vec![bigints(&[id])]).unwrap();
             batch
         };
-        let first = batch_of(&lake, 0);
+        let first = Batch { position: Some(Opaque::new(&"a position of several numbers, é")), ..batch_of(&lake, 0) };
         lake.commit(&first);
         let other = lake.as_job("other");
         for id in 1..=10 {
             other.commit(&batch_of(&other, id));
         }
-        assert!(lake.existing().unwrap().written_by_others);
         for version in 0..=10 {
             std::fs::remove_file(lake.commit_path(version)).unwrap();
         }
 
         let existing = lake.existing().unwrap();
-        assert_eq!((existing.marker, existing.written_by_others), (Some(first.marker), false));
-        assert_eq!(lake.commit(&first), done(0, 0, 1));
-        assert_eq!(lake.commit(&batch_of(&lake, 11)), done(11, 0, 12));
+        assert_eq!((existing.marker, &existing.position), (Some(first.marker), &first.position));
+        assert_eq!(lake.commit(&first), done(0, 1, 0, 1));
+        assert_eq!(lake.commit(&batch_of(&lake, 11)), done(11, 1, 0, 12));
         assert_eq!(lake.ids(), Vec::from_iter(0..12));
     }
 }
@@ -200,12 +200,12 @@ fn the_marker_survives_a_checkpoint_and_the_cleaning_of_the_log() {
 fn a_failed_checkpoint_fails_no_commit_and_is_made_up_for() {
     let lake = Lake::new();
     for id in 0..10 {
-        lake.write(Append, &[id]);
+        lake.write(APPEND, &[id]);
     }
     let log = lake.path().join("_delta_log");
     std::fs::create_dir(log.join("00000000000000000010.checkpoint.parquet")).unwrap();
-    assert_eq!(lake.write(Append, &[10]), done(10, 0, 11));
-    lake.write(Append, &[11]);
+    assert_eq!(lake.write(APPEND, &[10]), done(10, 1, 0, 11));
+    lake.write(APPEND, &[11]);
     assert!(names_in(&log).contains(&"00000000000000000011.checkpoint.parquet".to_owned()));
 }
 
@@ -214,7 +214,7 @@ fn a_marker_in_a_newer_format_is_refused() {
     let lake = Lake::new();
     lake.write(Replace, &[1]);
     lake.foreign_commit(1, &[json!({"txn": {"appId": "lakeferry/job/format", "version": 2}})]);
-    let error = lake.plan(Append, &columns(&["id bigint"])).unwrap_err();
+    let error = lake.plan(APPEND, &columns(&["id bigint"])).unwrap_err();
     assert!(error.message.contains("newer Lakeferry"), "{error}");
 }
 
@@ -253,13 +253,13 @@ proptest! {
             match step {
                 Step::Stage { job, replace, rows } => {
                     let ids = Vec::from_iter(first_id..first_id + rows);
-                    sealed.push((job, jobs[job].staged(if replace { Replace } else { Append }, &ids), ids));
+                    sealed.push((job, jobs[job].staged(if replace { Replace } else { APPEND }, &ids), ids));
                 }
                 Step::Commit(index) if !sealed.is_empty() => {
                     let (job, batch, ids) = index.get(&sealed);
                     if markers[*job] == batch.previous {
                         markers[*job] = Some(batch.marker);
-                        rows.retain(|_| batch.write == Append);
+                        rows.retain(|_| batch.write == APPEND);
                         rows.extend(ids);
                     }
                     let outcome = jobs[*job].commit(batch);

@@ -8,15 +8,18 @@ use arrow::datatypes::Int64Type;
 use delta_kernel::Snapshot;
 use delta_kernel::engine::arrow_data::EngineDataArrowExt;
 use delta_kernel_default_engine::DefaultEngine;
-use lakeferry_common::Result;
 use lakeferry_common::ids::{BatchId, BatchNumber, Epoch, RunId};
 use lakeferry_common::schema::{Column, TableName, arrow_schema};
-use lakeferry_common::target::{Batch, Commit, Existing, Marker, StageSlot, Target, TargetConfig, TargetTable, Write};
+use lakeferry_common::target::{
+    Allowance, Batch, Commit, Existing, Marker, StageSlot, TableSettings, Target, TargetConfig, TargetTable, Write,
+};
+use lakeferry_common::{Cancel, Result};
 use lakeferry_storage::Folder;
 use serde_json::Value;
 use tempfile::TempDir;
 use tokio::runtime::{EnterGuard, Runtime};
 
+pub const APPEND: Write = Write::Append { reread: None };
 pub const RUN: RunId = RunId(7);
 
 static RUNTIME: LazyLock<Runtime> = LazyLock::new(|| Runtime::new().unwrap());
@@ -36,8 +39,8 @@ pub fn columns(specs: &[&str]) -> Vec<Column> {
     parts.map(|(name, column_type)| Column::new(name, column_type.parse().unwrap())).collect()
 }
 
-pub fn done(version: u64, deleted: u64, rows: u64) -> Commit {
-    Commit::Done { version: Some(version), deleted, rows }
+pub fn done(version: u64, inserted: u64, deleted: u64, rows: u64) -> Commit {
+    Commit::Done { version: Some(version), inserted, updated: 0, deleted, rows }
 }
 
 #[derive(Clone)]
@@ -45,6 +48,8 @@ pub struct Lake {
     pub target: Arc<dyn Target>,
     pub name: TableName,
     pub root: PathBuf,
+    pub settings: TableSettings,
+    pub memory: usize,
     _directory: Arc<TempDir>,
 }
 
@@ -55,7 +60,14 @@ impl Lake {
         let directory = TempDir::new().unwrap();
         let root = directory.path().join("a lake #1");
         let name = TableName::new("public", "Odd Name.v2");
-        Self { target: open(&root, "job").unwrap(), name, root, _directory: Arc::new(directory) }
+        Self {
+            target: open(&root, "job").unwrap(),
+            name,
+            root,
+            settings: TableSettings::default(),
+            memory: 32 << 20,
+            _directory: Arc::new(directory),
+        }
     }
 
     /// The same lake, as another process or another job sees it.
@@ -68,20 +80,29 @@ impl Lake {
     }
 
     pub fn existing(&self) -> Option<Existing> {
-        self.target.prepare(&self.name, &columns(&["id bigint"]), Write::Replace).unwrap().existing
+        self.target
+            .prepare(&self.name, &columns(&["id bigint"]), &Write::Replace, &TableSettings::default())
+            .unwrap()
+            .existing
     }
 
     /// The job's next batch, with no files yet.
     pub fn plan(&self, write: Write, columns: &[Column]) -> Result<Batch> {
-        let prepared = self.target.prepare(&self.name, columns, write)?;
+        let prepared = self.target.prepare(&self.name, columns, &write, &self.settings)?;
         let columns = prepared.names.iter().zip(columns).map(|(name, column)| Column::new(name, column.ty.clone()));
         let previous = prepared.existing.and_then(|existing| existing.marker);
         let batch = previous.map_or(BatchNumber(1), |marker| marker.batch.next());
         Ok(Batch {
-            table: TargetTable { name: self.name.clone(), columns: columns.collect(), layout: prepared.layout },
+            table: TargetTable {
+                name: self.name.clone(),
+                columns: columns.collect(),
+                settings: self.settings.clone(),
+                layout: prepared.layout,
+            },
             write,
             previous,
             marker: Marker { batch, id: BatchId::random(), run: RUN, rows: 0, owned: true, sample: false },
+            position: None,
             files: Vec::new(),
         })
     }
@@ -104,7 +125,11 @@ impl Lake {
     }
 
     pub fn commit(&self, batch: &Batch) -> Commit {
-        self.target.commit(batch).unwrap()
+        self.try_commit(batch).unwrap()
+    }
+
+    pub fn try_commit(&self, batch: &Batch) -> Result<Commit> {
+        self.target.commit(batch, Allowance { memory: self.memory, cancel: &Cancel::default() })
     }
 
     pub fn write(&self, write: Write, ids: &[i64]) -> Commit {

@@ -1,24 +1,26 @@
-//! Reads one version of a table, through the kernel.
+//! One version of a table, as its log has it.
 
-use std::collections::HashSet;
-use std::sync::{Arc, LazyLock};
+mod listing;
+mod replay;
+
+use std::collections::{HashMap, HashSet};
+use std::sync::Arc;
 
 use delta_kernel::actions::{Metadata, Protocol};
-use delta_kernel::engine::arrow_utils::to_json_bytes;
-use delta_kernel::schema::{DataType, SchemaRef, StructField, StructType};
+use delta_kernel::schema::{SchemaRef, StructField};
 use delta_kernel::table_configuration::TableConfiguration;
-use delta_kernel::table_features::ColumnMappingMode;
+use delta_kernel::table_features::{ColumnMappingMode, Operation};
 use delta_kernel::table_properties::TableProperties;
-use delta_kernel::{Engine, FilteredEngineData, KernelError, KernelResult, Snapshot, SnapshotRef, Version};
+use delta_kernel::{Engine, KernelError, KernelResult, Snapshot, Version};
 use delta_kernel_default_engine::DefaultEngine;
 use delta_kernel_default_engine::executor::tokio::TokioMultiThreadExecutor;
 use lakeferry_common::ids::Digest;
 use lakeferry_common::{Error, Result};
 use lakeferry_storage::Folder;
-use serde::Deserialize;
 use serde::de::DeserializeOwned;
 
-use crate::actions::{self, Add, DeletionVector, FileChange, FileLine, PartitionValues, RowIds, Txn};
+use self::replay::State;
+use crate::actions::{self, Add, FileLine, InfoLine};
 use crate::features;
 use crate::live_file::LiveFile;
 use crate::names::LOG_FOLDER;
@@ -26,31 +28,28 @@ use crate::rows::Shape;
 
 const DEFAULT_CHECKPOINT_INTERVAL: u64 = 10;
 
-static TXN_SCHEMA: LazyLock<SchemaRef> =
-    LazyLock::new(|| log_schema(&["txn"], &[("appId", DataType::STRING), ("version", DataType::LONG)]));
-static PATH_SCHEMA: LazyLock<SchemaRef> =
-    LazyLock::new(|| log_schema(&["add", "remove"], &[("path", DataType::STRING)]));
-
 pub struct Table {
     folder: Folder,
     engine: Arc<dyn Engine>,
-    snapshot: SnapshotRef,
+    snapshot: Snapshot,
     schema: SchemaRef,
+    transactions: HashMap<String, i64>,
+    files: Vec<Add>,
 }
 
 impl Table {
     /// The latest version, or `None` if the folder has no log.
     pub fn load(folder: &Folder) -> Result<Option<Self>> {
-        // The kernel takes a missing directory for a mistake.
-        if folder.child(LOG_FOLDER).is_absent()? {
-            return Ok(None);
-        }
         let engine = engine(folder);
-        match Snapshot::builder_for(folder.url()).build(engine.as_ref()).map_err(without_backtrace) {
-            Ok(snapshot) => Ok(Some(Self { folder: folder.clone(), engine, schema: snapshot.schema(), snapshot })),
-            Err(KernelError::EmptyLog) => Ok(None),
-            Err(error) => Err(fault(folder, error)),
-        }
+        let Some(segment) = listing::latest(folder, engine.as_ref())? else { return Ok(None) };
+        let State { metadata, protocol, transactions, files } = replay::replay(folder, engine.as_ref(), &segment)?;
+        let snapshot = TableConfiguration::try_new(metadata, protocol, folder.url().clone(), segment.end_version)
+            .and_then(|configuration| {
+                configuration.ensure_operation_supported(Operation::Scan)?;
+                Snapshot::new(segment, configuration)
+            })
+            .map_err(|error| fault(folder, error))?;
+        Ok(Some(Self { folder: folder.clone(), engine, schema: snapshot.schema(), snapshot, transactions, files }))
     }
 
     pub fn folder(&self) -> &Folder {
@@ -98,7 +97,7 @@ impl Table {
     /// Changes when the table is made anew or its schema changes, and not with its properties.
     pub fn definition_digest(&self) -> Digest {
         let fields = self.fields().map(|field| (&field.name, field.data_type.to_string(), field.nullable));
-        Digest::of(&(self.metadata().id(), fields.collect::<Vec<_>>()))
+        Digest::of(&(self.metadata().id(), fields.collect::<Vec<_>>(), self.metadata().partition_columns()))
     }
 
     /// `None` unless the table has in-commit timestamps.
@@ -115,35 +114,34 @@ impl Table {
         Ok(Some(last.map_or(0, |last| last + 1)))
     }
 
-    /// Newest first. The log is read only as far as the iterator is.
-    pub fn transactions(&self) -> Result<impl Iterator<Item = Result<Txn>>> {
-        #[derive(Deserialize)]
-        struct Line {
-            txn: Option<Txn>,
-        }
-        Ok(self.log_lines::<Line>(&TXN_SCHEMA)?.filter_map(|line| line.map(|line| line.txn).transpose()))
+    /// Each application's latest version.
+    pub fn transactions(&self) -> &HashMap<String, i64> {
+        &self.transactions
     }
 
     /// The last step of the path of every file that the log still mentions, live or removed.
     pub fn mentioned_files(&self) -> Result<HashSet<String>> {
-        let changes =
-            self.log_lines::<FileLine>(&PATH_SCHEMA)?.filter_map(|line| line.map(FileLine::change).transpose());
-        changes.map(|change| Ok(change?.path.rsplit('/').next().unwrap_or_default().to_owned())).collect()
+        let mut names = HashSet::new();
+        for line in self.log_lines::<FileLine>(&replay::log_schema(&["add", "remove", "cdc"]))? {
+            names.extend(line?.file_names());
+        }
+        Ok(names)
     }
 
-    /// What one commit added and removed, or `None` if it has been cleaned out of the log.
-    pub fn changes_in(&self, version: Version) -> Result<Option<Vec<FileChange>>> {
+    /// The same for one commit, or `None` if it has been cleaned out of the log.
+    pub fn files_in(&self, version: Version) -> Result<Option<HashSet<String>>> {
         let Some(commit) = self.folder.child(LOG_FOLDER).read(&actions::commit_file_name(version))? else {
             return Ok(None);
         };
-        Ok(Some(actions::decode_lines(&commit)?.into_iter().filter_map(FileLine::change).collect()))
+        Ok(Some(actions::decode_lines(&commit)?.into_iter().flat_map(FileLine::file_names).collect()))
     }
 
-    /// Whether a later commit that is still in the log added or removed rows.
-    pub fn rows_changed_after(&self, version: Version) -> Result<bool> {
-        for later in (version + 1..=self.version()).rev() {
-            let Some(changes) = self.changes_in(later)? else { break };
-            if changes.iter().any(|change| change.data_change) {
+    /// Whether a later commit that is still in the log restored or overwrote the whole table.
+    pub fn was_replaced_after(&self, version: Version) -> Result<bool> {
+        let later = (version + 1..=self.version()).rev().map(actions::commit_file_name);
+        for commit in self.folder.child(LOG_FOLDER).read_each(later.collect()) {
+            let Some(commit) = commit? else { break };
+            if actions::decode_lines(&commit)?.iter().any(InfoLine::replaces_table) {
                 return Ok(true);
             }
         }
@@ -151,31 +149,16 @@ impl Table {
     }
 
     pub fn live_files(&self) -> Result<Vec<LiveFile>> {
-        let scan = self.explain(self.snapshot.clone().scan_builder().without_row_transforms().build())?;
-        let mut files = Vec::new();
-        for batch in self.explain(scan.scan_metadata(self.engine.as_ref()))? {
-            for row in self.decode::<ScanRow>(batch.map(|batch| batch.scan_files))? {
-                let add = Add {
-                    path: row.path,
-                    partition_values: row.file_constant_values.partition_values,
-                    size: row.size,
-                    modification_time: 0,
-                    data_change: true,
-                    stats: row.stats,
-                    deletion_vector: row.deletion_vector,
-                    row_ids: row.file_constant_values.row_ids,
-                    clustering_provider: None,
-                    tags: None,
-                };
-                files.push(LiveFile::listed(&self.folder, add)?);
-            }
-        }
-        Ok(files)
+        self.files.iter().map(|add| LiveFile::listed(&self.folder, add.clone())).collect()
     }
 
     pub fn shape(&self) -> Result<Shape> {
         let stores_partition_columns = self.has_feature(features::STORED_PARTITION_COLUMNS);
         Shape::new(self.fields(), self.metadata().partition_columns(), self.mapping_mode(), stores_partition_columns)
+    }
+
+    pub fn commits_since_checkpoint(&self) -> u64 {
+        self.version() - self.snapshot.log_segment().checkpoint_version.unwrap_or(0)
     }
 
     /// Whether `version` is far enough from the last checkpoint. One that failed is due again.
@@ -193,19 +176,8 @@ impl Table {
         self.explain(written).map(drop)
     }
 
-    fn log_lines<Line: DeserializeOwned>(&self, schema: &SchemaRef) -> Result<impl Iterator<Item = Result<Line>>> {
-        let batches = self.explain(self.snapshot.log_segment().read_actions(self.engine.as_ref(), schema.clone()))?;
-        Ok(batches.flat_map(|batch| {
-            match self.decode(batch.map(|batch| FilteredEngineData::with_all_rows_selected(batch.actions))) {
-                Ok(lines) => lines.into_iter().map(Ok).collect(),
-                Err(error) => vec![Err(error)],
-            }
-        }))
-    }
-
-    /// Going through JSON lets one set of types read commits and checkpoints alike.
-    fn decode<Row: DeserializeOwned>(&self, rows: KernelResult<FilteredEngineData>) -> Result<Vec<Row>> {
-        actions::decode_lines(&self.explain(to_json_bytes(std::iter::once(rows)))?)
+    pub fn log_lines<Line: DeserializeOwned>(&self, schema: &SchemaRef) -> Result<impl Iterator<Item = Result<Line>>> {
+        replay::lines(&self.folder, self.engine.as_ref(), self.snapshot.log_segment(), schema)
     }
 
     fn explain<T>(&self, outcome: KernelResult<T>) -> Result<T> {
@@ -213,36 +185,9 @@ impl Table {
     }
 }
 
-/// A row of the kernel's list of live files.
-#[derive(Deserialize)]
-#[serde(rename_all = "camelCase")]
-struct ScanRow {
-    path: String,
-    size: u64,
-    stats: Option<String>,
-    deletion_vector: Option<DeletionVector>,
-    #[serde(default)]
-    file_constant_values: Constants,
-}
-
-#[derive(Default, Deserialize)]
-#[serde(rename_all = "camelCase")]
-struct Constants {
-    #[serde(default)]
-    partition_values: PartitionValues,
-    #[serde(flatten)]
-    row_ids: RowIds,
-}
-
 pub fn engine(folder: &Folder) -> Arc<dyn Engine> {
     let executor = Arc::new(TokioMultiThreadExecutor::new(tokio::runtime::Handle::current()));
     Arc::new(DefaultEngine::builder(folder.client()).with_task_executor(executor).build())
-}
-
-fn log_schema(actions: &[&str], fields: &[(&str, DataType)]) -> SchemaRef {
-    let fields =
-        StructType::new_unchecked(fields.iter().map(|(name, kind)| StructField::nullable(*name, kind.clone())));
-    Arc::new(StructType::new_unchecked(actions.iter().map(|action| StructField::nullable(*action, fields.clone()))))
 }
 
 fn without_backtrace(error: KernelError) -> KernelError {

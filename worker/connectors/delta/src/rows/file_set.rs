@@ -1,0 +1,160 @@
+//! Files that are read together, and sets of their rows.
+
+use std::collections::BTreeMap;
+
+use arrow::array::ArrayRef;
+use lakeferry_common::Result;
+use lakeferry_common::target::Allowance;
+use lakeferry_storage::Folder;
+use roaring::RoaringTreemap;
+
+use super::bounds::{Bounds, FileBounds};
+use super::{FileReader, Shape};
+use crate::live_file::LiveFile;
+use crate::parallel;
+
+/// Their footers and deletion vectors are held together.
+const FILES_PER_THREAD: usize = 4;
+const POSITION_BITS: u32 = 40;
+
+/// A row of a [`FileSet`]: its file's number, and its position there.
+#[derive(Clone, Copy)]
+pub struct Address(pub u64);
+
+impl Address {
+    pub fn new(file: usize, position: u64) -> Self {
+        Self((file as u64) << POSITION_BITS | position)
+    }
+
+    pub fn file(self) -> usize {
+        (self.0 >> POSITION_BITS) as usize
+    }
+
+    fn position(self) -> u64 {
+        self.0 & ((1 << POSITION_BITS) - 1)
+    }
+}
+
+/// Rows of a [`FileSet`].
+#[derive(Clone, Default)]
+pub struct RowSet(BTreeMap<usize, RoaringTreemap>);
+
+impl RowSet {
+    pub fn insert(&mut self, row: Address) {
+        self.0.entry(row.file()).or_default().insert(row.position());
+    }
+
+    pub fn add(&mut self, file: usize, positions: &RoaringTreemap) {
+        if !positions.is_empty() {
+            *self.0.entry(file).or_default() |= positions;
+        }
+    }
+
+    pub fn union(&self, other: &Self) -> Self {
+        let mut both = self.clone();
+        other.by_file().for_each(|(file, positions)| both.add(file, positions));
+        both
+    }
+
+    pub fn contains(&self, row: Address) -> bool {
+        self.in_file(row.file()).is_some_and(|positions| positions.contains(row.position()))
+    }
+
+    /// `None` if the file has none of them.
+    pub fn in_file(&self, file: usize) -> Option<&RoaringTreemap> {
+        self.0.get(&file)
+    }
+
+    pub fn by_file(&self) -> impl Iterator<Item = (usize, &RoaringTreemap)> {
+        self.0.iter().map(|(file, positions)| (*file, positions))
+    }
+
+    pub fn len(&self) -> u64 {
+        self.0.values().map(RoaringTreemap::len).sum()
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.0.is_empty()
+    }
+}
+
+/// Files are numbered by their place here.
+#[derive(Clone, Copy)]
+pub struct FileSet<'a> {
+    pub folder: &'a Folder,
+    pub shape: &'a Shape,
+    pub files: &'a [LiveFile],
+}
+
+/// Takes rows, a batch at a time.
+pub type Sink<'a> = &'a mut dyn FnMut(Vec<ArrayRef>) -> Result<()>;
+
+impl<'a> FileSet<'a> {
+    pub fn rows(&self) -> u64 {
+        self.files.iter().map(|file| file.rows).sum()
+    }
+
+    /// Hands on `columns` of the rows in `wanted`.
+    pub fn read(&self, wanted: &RowSet, columns: &[usize], allowance: Allowance<'_>, sink: Sink<'_>) -> Result<()> {
+        wanted
+            .by_file()
+            .try_for_each(|(file, wanted)| self.read_file(file, |_| wanted.clone(), columns, allowance, sink))
+    }
+
+    /// Hands on whole rows: those of one file that count and are not in `unwanted`.
+    pub fn read_rest(&self, file: usize, unwanted: &RowSet, allowance: Allowance<'_>, sink: Sink<'_>) -> Result<()> {
+        let rest = |reader: &FileReader| unwanted.in_file(file).into_iter().fold(reader.live(), |live, it| live - it);
+        self.read_file(file, rest, &self.shape.all_columns(), allowance, sink)
+    }
+
+    fn read_file(
+        &self,
+        file: usize,
+        choose: impl FnOnce(&FileReader) -> RoaringTreemap,
+        columns: &[usize],
+        allowance: Allowance<'_>,
+        sink: Sink<'_>,
+    ) -> Result<()> {
+        let reader = FileReader::open(self.folder, self.shape, &self.files[file], allowance.memory)?;
+        let positions = choose(&reader);
+        reader.rows(columns, &positions).try_for_each(|rows| allowance.cancel.check().and(rows).and_then(&mut *sink))
+    }
+
+    /// Calls `visit` with the file's number, its reader and the row group, on several threads, for
+    /// each row group whose bounds `may_match`.
+    pub fn search(
+        &self,
+        allowance: Allowance<'_>,
+        may_match: impl Fn(&dyn Fn(usize) -> Bounds) -> bool + Sync,
+        visit: impl Fn(usize, &FileReader<'a>, usize) -> Result<()> + Sync,
+    ) -> Result<()> {
+        let threads = parallel::threads_for(allowance.memory);
+        let by_log = |file: &usize| {
+            let bounds = FileBounds::new(self.shape, &self.files[*file]);
+            may_match(&|column| bounds.of(column))
+        };
+        let files: Vec<_> = (0..self.files.len()).filter(by_log).collect();
+        for files in files.chunks(threads * FILES_PER_THREAD) {
+            allowance.cancel.check()?;
+            let open = |file: &usize| {
+                FileReader::open(self.folder, self.shape, &self.files[*file], allowance.memory / threads)
+            };
+            let readers = parallel::map(files, threads, open)?;
+            let mut row_groups = Vec::new();
+            for (file, reader) in files.iter().zip(&readers) {
+                let by_footer = |group: &usize| may_match(&|column| reader.bounds(*group, column));
+                row_groups.extend((0..reader.row_groups().len()).filter(by_footer).map(|group| (*file, reader, group)));
+            }
+            parallel::map(&row_groups, threads, |(file, reader, row_group)| {
+                allowance.cancel.check()?;
+                visit(*file, reader, *row_group)
+            })?;
+        }
+        Ok(())
+    }
+}
+
+/// The same allowance with a part of its memory.
+pub fn share(allowance: Allowance<'_>, parts: usize) -> Allowance<'_> {
+    Allowance { memory: allowance.memory / parts, ..allowance }
+}
