@@ -118,7 +118,7 @@ fn the_cursor_says_which_row_of_a_key_is_the_newest() {
     let notes = |outcome: Outcome| outcome.succeeds().delta("main.t").sql("SELECT note FROM t ORDER BY id");
     assert_eq!(notes(add("(1, 10, 'b'), (1, 9, 'a'), (2, 1, 'x')")), json!([["b"], ["x"]]));
     assert_eq!(notes(add("(1, 8, 'late and older'), (2, 11, 'y')")), json!([["b"], ["y"]]));
-    add("(2, 11, 'as new')").fails(1, "id=2");
+    add("(2, 11, 'as new')").fails(1, "id = 2");
 }
 
 #[test]
