@@ -55,6 +55,11 @@ impl ParquetFile {
         self.file.bytes_written()
     }
 
+    /// How many have ended.
+    pub fn row_groups(&self) -> usize {
+        self.file.flushed_row_groups().len()
+    }
+
     pub fn write(&mut self, batch: &RecordBatch) -> Result<()> {
         self.encode(batch).map_err(|error| self.explain(error))
     }

@@ -10,6 +10,10 @@ use crate::{Entry, Folder};
 
 /// A file ends with the row group that takes it past this size.
 const FILE_BYTES: usize = 256 << 20;
+/// What the footer holds in memory for each column of each row group, until the file ends.
+const FOOTER_BYTES_PER_CHUNK: usize = 1000;
+/// However little memory there is, a file of an ordinary table is not cut short for its footer.
+const LEAST_FOOTER_BYTES: usize = 4 << 20;
 
 /// Encodes on the caller's thread, while the batch is still in its cache, and uploads in the background.
 /// Dropping it before [`Self::finish`] succeeds deletes all that it wrote.
@@ -21,8 +25,7 @@ pub struct ParquetWriter {
     open: Option<ParquetFile>,
     /// Every file begun, including the open one.
     names: Vec<String>,
-    /// The size and footer of each file that has ended.
-    ended: Vec<(u64, ParquetMetaData)>,
+    ended: Vec<WrittenFile>,
 }
 
 pub struct WrittenFile {
@@ -58,17 +61,23 @@ impl ParquetWriter {
         };
         let file = self.open.insert(file);
         file.write(batch)?;
-        if file.bytes_written() >= self.file_bytes {
+        let footer_bytes = file.row_groups() * batch.num_columns() * FOOTER_BYTES_PER_CHUNK;
+        if file.bytes_written() >= self.file_bytes || footer_bytes >= self.memory.max(LEAST_FOOTER_BYTES) {
             self.end_file()?;
         }
         Ok(())
     }
 
-    /// Returns once the files are durable. No rows give no files.
+    /// The files that have ended since the last call, so that their footers need not be kept.
+    pub fn take_ended(&mut self) -> Vec<WrittenFile> {
+        std::mem::take(&mut self.ended)
+    }
+
+    /// Gives the files not yet taken, once all are durable. No rows give no files.
     pub fn finish(mut self) -> Result<Vec<WrittenFile>> {
         self.end_file()?;
-        let files = self.names.drain(..).zip(self.ended.drain(..));
-        Ok(files.map(|(name, (bytes, footer))| WrittenFile { name, bytes, footer }).collect())
+        self.names.clear();
+        Ok(self.take_ended())
     }
 
     fn begin_file(&mut self, sample: &RecordBatch) -> Result<ParquetFile> {
@@ -81,9 +90,9 @@ impl ParquetWriter {
     }
 
     fn end_file(&mut self) -> Result<()> {
-        if let Some(file) = &mut self.open {
+        if let Some((file, name)) = self.open.as_mut().zip(self.names.last()) {
             let footer = file.finish()?;
-            self.ended.push((file.bytes_written() as u64, footer));
+            self.ended.push(WrittenFile { name: name.clone(), bytes: file.bytes_written() as u64, footer });
             self.open = None;
         }
         Ok(())

@@ -33,6 +33,7 @@ pub struct RowWriter {
     numbers: HashMap<Box<[u8]>, u32>,
     first: Option<ParquetWriter>,
     waiting: Buckets,
+    files: Vec<LiveFile>,
 }
 
 impl RowWriter {
@@ -61,6 +62,7 @@ impl RowWriter {
             numbers: HashMap::new(),
             first: None,
             waiting: Buckets::new(memory),
+            files: Vec::new(),
         }
     }
 
@@ -77,21 +79,25 @@ impl RowWriter {
             self.waiting.push(others, numbers)?;
             stored = first;
         }
-        let writer = self.first.take().unwrap_or_else(|| self.begin(0));
-        self.first.insert(writer).write(&batch(&self.schema, stored)?)
+        let mut writer = self.first.take().unwrap_or_else(|| self.begin(0));
+        writer.write(&batch(&self.schema, stored)?)?;
+        self.keep(writer.take_ended(), 0);
+        self.first = Some(writer);
+        Ok(())
     }
 
     /// Returns once the files are durable. No rows give no files.
     pub fn finish(mut self) -> Result<Vec<LiveFile>> {
-        let mut files = Vec::new();
+        let mut waiting = std::mem::replace(&mut self.waiting, Buckets::new(0));
         for number in 0..self.partitions.len() {
             let mut writer = self.first.take().unwrap_or_else(|| self.begin(number));
-            for columns in self.waiting.take(number)? {
+            for columns in waiting.take(number)? {
                 writer.write(&batch(&self.schema, columns?)?)?;
+                self.keep(writer.take_ended(), number);
             }
-            files.extend(writer.finish()?.into_iter().map(|file| self.describe(file, number)));
+            self.keep(writer.finish()?, number);
         }
-        Ok(files)
+        Ok(self.files)
     }
 
     /// The partition of each row, or nothing if the table has only one.
@@ -122,10 +128,13 @@ impl RowWriter {
         ParquetWriter::new(self.folder.clone(), self.memory, move || format!("{folder}{}", next_name()))
     }
 
-    fn describe(&self, WrittenFile { name, bytes, footer }: WrittenFile, number: usize) -> LiveFile {
-        let statistics = statistics::of_file(&footer, &self.shape, &self.stored);
-        let rows = footer.file_metadata().num_rows() as u64;
-        LiveFile::new(name, bytes, rows, self.partitions[number].clone(), statistics)
+    /// Keeps each file's statistics and drops its footer, which for a wide table is large.
+    fn keep(&mut self, files: Vec<WrittenFile>, number: usize) {
+        for WrittenFile { name, bytes, footer } in files {
+            let statistics = statistics::of_file(&footer, &self.shape, &self.stored);
+            let rows = footer.file_metadata().num_rows() as u64;
+            self.files.push(LiveFile::new(name, bytes, rows, self.partitions[number].clone(), statistics));
+        }
     }
 }
 
