@@ -12,6 +12,8 @@ use lakeferry_common::net::ListenOptions;
 use lakeferry_worker::SecretPattern;
 use tracing::level_filters::LevelFilter;
 
+use crate::commands::TableCommand;
+
 /// Copies SQL databases into Delta Lake: fast, counted and resumable.
 #[derive(Parser)]
 #[command(name = "lakeferry", version, max_term_width = 120)]
@@ -28,6 +30,9 @@ pub enum Command {
     Plan(JobArgs),
     /// Free a job's staged files and state, and keep its tables. --name alone is enough
     Drop(JobArgs),
+    /// Look at, compact and vacuum one Delta table
+    #[command(subcommand)]
+    Table(TableCommand),
     /// Look at and steer jobs, on a cluster or in a state directory
     #[command(subcommand)]
     Job(JobCommand),
@@ -198,7 +203,7 @@ impl Command {
             Self::Coordinator(CoordinatorArgs { verbose, .. }) | Self::Worker(WorkerArgs { verbose, .. }) => {
                 (*verbose, LevelFilter::INFO)
             }
-            Self::Demo(_) | Self::Job(_) | Self::Cluster(_) => (false, LevelFilter::WARN),
+            Self::Demo(_) | Self::Table(_) | Self::Job(_) | Self::Cluster(_) => (false, LevelFilter::WARN),
         };
         if verbose { LevelFilter::DEBUG } else { usual }
     }
@@ -207,6 +212,7 @@ impl Command {
         match self {
             Self::Demo(demo) => demo.json,
             Self::Sync(job) | Self::Plan(job) | Self::Drop(job) => job.settings.json,
+            Self::Table(table) => table.args().json,
             Self::Job(JobCommand::List(place)) => place.client.json,
             Self::Job(
                 JobCommand::Show(job) | JobCommand::Wait(job) | JobCommand::Pause(job) | JobCommand::Resume(job),

@@ -4,12 +4,14 @@ mod demo;
 mod jobs;
 mod servers;
 mod sync;
+mod table;
 
 use std::process::ExitCode;
 
 use lakeferry_common::Result;
 use lakeferry_common::protocol::{JobReport, Purpose, Status};
 
+pub use self::table::TableCommand;
 use crate::args::{ClusterCommand, Command, JobCommand};
 use crate::signals;
 
@@ -20,6 +22,7 @@ pub async fn run(command: &Command) -> Result<ExitCode> {
         Command::Sync(args) => Ok(sync::repeat(args, &signals::on_stop()?).await?.map_or(ExitCode::SUCCESS, exit_code)),
         Command::Plan(args) => sync::run(args, Purpose::Plan, &signals::on_stop()?).await.map(exit_code),
         Command::Drop(args) => sync::run(args, Purpose::Drop, &signals::on_stop()?).await.map(exit_code),
+        Command::Table(command) => table::run(command).map(done),
         Command::Job(JobCommand::List(place)) => jobs::list_jobs(place).await.map(done),
         Command::Job(JobCommand::Show(job)) => jobs::show_job(job).await.map(done),
         Command::Job(JobCommand::Wait(job)) => jobs::wait_for_job(job).await.map(exit_code),

@@ -4,6 +4,7 @@ mod bars;
 mod narrator;
 mod plan;
 mod reports;
+pub mod table;
 mod text;
 
 use lakeferry_common::Error;

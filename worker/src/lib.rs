@@ -21,6 +21,7 @@ use lakeferry_common::ids::Incarnation;
 use lakeferry_common::net::{CoordinatorClient, Dialer, Listener, Token};
 use lakeferry_common::protocol::{Activity, WorkerInfo};
 use lakeferry_common::{Cancel, Context, Result};
+pub use lakeferry_delta::upkeep;
 pub use lakeferry_sqlite::execute as execute_sqlite;
 use tonic::service::interceptor::InterceptedService;
 

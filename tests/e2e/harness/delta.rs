@@ -80,6 +80,12 @@ impl Delta {
         reader::call("sql", &self.location, json!({"engine": self.engine, "sql": sql}))
     }
 
+    /// Like [`Delta::sql`], on an earlier version and always through deltalake.
+    #[track_caller]
+    pub fn sql_at(&self, version: u64, sql: &str) -> Value {
+        reader::call("sql_at", &self.location, json!({"version": version, "sql": sql}))
+    }
+
     #[track_caller]
     pub fn count(&self) -> u64 {
         self.sql("SELECT count(*) FROM t")[0][0].as_u64().unwrap()

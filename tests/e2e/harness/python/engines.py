@@ -12,9 +12,9 @@ from deltalake import DeltaTable, QueryBuilder
 from store import Place, local_copy
 
 
-def open_table(place: Place) -> DeltaTable:
+def open_table(place: Place, version: int | None = None) -> DeltaTable:
     location = place.location if place.environment else Path(place.location).as_uri()
-    return DeltaTable(location, storage_options=place.environment)
+    return DeltaTable(location, version, storage_options=place.environment)
 
 
 def query(place: Place, engine: str, sql: str) -> pa.Table:
@@ -22,12 +22,20 @@ def query(place: Place, engine: str, sql: str) -> pa.Table:
 
 
 def json_rows(place: Place, engine: str, sql: str) -> list[list[Any]]:
-    columns = [column.to_pylist() for column in query(place, engine, sql).columns]
+    return _json_rows(query(place, engine, sql))
+
+
+def json_rows_at(place: Place, version: int, sql: str) -> list[list[Any]]:
+    return _json_rows(_in_deltalake(place, sql, version))
+
+
+def _json_rows(rows: pa.Table) -> list[list[Any]]:
+    columns = [column.to_pylist() for column in rows.columns]
     return [[_to_json(value) for value in row] for row in zip(*columns, strict=True)]
 
 
-def _in_deltalake(place: Place, sql: str) -> pa.Table:
-    return pa.table(QueryBuilder().register("t", open_table(place)).execute(sql).read_all())
+def _in_deltalake(place: Place, sql: str, version: int | None = None) -> pa.Table:
+    return pa.table(QueryBuilder().register("t", open_table(place, version)).execute(sql).read_all())
 
 
 def _in_duckdb(place: Place, sql: str) -> pa.Table:

@@ -20,6 +20,7 @@ FUNCTIONS: dict[str, Callable[..., Any]] = {
     "differences": compare.differences,
     "files": store.files,
     "sql": engines.json_rows,
+    "sql_at": engines.json_rows_at,
     "stray_files": delta_log.stray_files,
 }
 
