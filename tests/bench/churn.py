@@ -14,6 +14,8 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
+import psycopg
+
 from peers import attach, check
 
 ROWS = 1_000_000
@@ -22,7 +24,6 @@ UPDATES, INSERTS = 90, 10
 SCANS = 15
 
 SETUP = f"""
-    DROP TABLE IF EXISTS orders;
     CREATE TABLE orders (id bigint PRIMARY KEY, round int, amount numeric(12,2), at timestamptz, state text, note text);
     CREATE INDEX ON orders (round);
     INSERT INTO orders
@@ -60,10 +61,11 @@ def main(binary: str, url: str, folder: Path) -> None:
         connection.sql(f"SELECT max(COLUMNS(*)) FROM delta_scan('{folder / lake}/public/orders')").fetchall()
 
     keys, merges = random.Random(1), []
-    for round_ in range(MERGES + 1):
-        connection.execute("CALL postgres_execute('source', ?)", [change(round_, keys) if round_ else SETUP])
-        merge = partial(lakeferry, "sync", url, "merged", "--mode", "merge", "--where", f"round = {round_}")
-        merges.append(seconds(merge))
+    with psycopg.connect(url, autocommit=True) as source:
+        for round_ in range(MERGES + 1):
+            source.execute(change(round_, keys) if round_ else SETUP)
+            merge = partial(lakeferry, "sync", url, "merged", "--mode", "merge", "--where", f"round = {round_}")
+            merges.append(seconds(merge))
     lakeferry("sync", url, "fresh")
     check(url, folder / "merged")
 
