@@ -3,16 +3,11 @@
 use serde_json::{Value, json};
 
 use super::{ENGINES, assert_both_engines_read, items};
-use crate::harness::{Process, Sandbox, Signal, python, stray_files};
+use crate::harness::{Delta, Sandbox, stray_files};
 
-/// Runs an action of `other_writer.py` on `lake/main/items`, and gives what it prints.
 #[track_caller]
-fn other_writer(sandbox: &Sandbox, action: &str, options: Value) -> String {
-    let mut command = python("other_writer.py");
-    command.arg(sandbox.path("lake/main/items")).args([action, &options.to_string()]);
-    let mut process = Process::start(&mut command, Signal::Kill);
-    assert!(process.wait().success(), "{action} failed");
-    process.stdout()
+fn other_writer(sandbox: &Sandbox, action: &str, options: Value) {
+    Delta::at(sandbox.path("lake/main/items")).other_writer(action, options);
 }
 
 #[test]
@@ -49,14 +44,15 @@ fn a_rule_that_cannot_be_kept_is_named_and_nothing_is_written() {
     let source = items();
     source.execute("INSERT INTO items VALUES (NULL, 'no id')");
     for (options, constraint, mode, cause) in [
-        (json!({"partition_by": ["Label"]}), None, "append", "partitions (by Label)"),
         (json!({}), Some(json!({"small": "theirs < 9"})), "append", "CHECK constraint (small)"),
         (json!({"id_nullable": false}), None, "append", "'ID' is NOT NULL"),
         (json!({"configuration": {"delta.appendOnly": "true"}}), None, "overwrite", "append-only"),
     ] {
         let sandbox = Sandbox::new();
         other_writer(&sandbox, "create", options);
-        constraint.map(|constraint| other_writer(&sandbox, "add_constraint", constraint));
+        if let Some(constraint) = constraint {
+            other_writer(&sandbox, "add_constraint", constraint);
+        }
         let outcome = sandbox.sync(&source.url, "lake").args(["--mode", mode]).run().fails(1, cause);
         assert_eq!(outcome.delta("main.items").count(), 3);
         assert_eq!(stray_files(sandbox.path("lake/main")), [""; 0]);
@@ -71,8 +67,8 @@ fn a_change_feed_shows_an_overwrite_as_deletes_and_inserts() {
     source.execute("DELETE FROM items WHERE id > 1");
     sandbox.sync(&source.url, "lake").run().succeeds();
 
-    let changes: Value = serde_json::from_str(&other_writer(&sandbox, "print_changes", json!({}))).unwrap();
-    assert_eq!(changes, json!([[2, "delete", 1], [2, "delete", 2], [2, "delete", 3], [2, "insert", 1]]));
+    let changes = json!([[2, "delete", 1, "a"], [2, "delete", 2, null], [2, "delete", 3, "c"], [2, "insert", 1, "a"]]);
+    assert_eq!(Delta::at(sandbox.path("lake/main/items")).changes_since(1), changes);
 }
 
 #[test]

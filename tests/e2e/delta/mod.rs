@@ -4,9 +4,7 @@ mod foreign;
 mod format;
 mod stores;
 
-use crate::harness::{Delta, Engine, Expected, SqliteFile};
-
-const ENGINES: [Engine; 2] = [Engine::Deltalake, Engine::DuckDb];
+use crate::harness::{Delta, ENGINES, Expected, SqliteFile};
 
 /// The table `main.items`, with three rows.
 fn items() -> SqliteFile {

@@ -14,6 +14,8 @@ pub enum Engine {
     DuckDb,
 }
 
+pub const ENGINES: [Engine; 2] = [Engine::Deltalake, Engine::DuckDb];
+
 /// The rows of a query at a source.
 #[derive(Clone, Debug)]
 pub struct Expected {
@@ -39,6 +41,8 @@ pub struct Delta {
 #[derive(Debug, PartialEq, Deserialize)]
 pub struct Description {
     pub version: u64,
+    /// What the last commit says that it did.
+    pub operation: String,
     pub reader_version: u32,
     pub writer_version: u32,
     pub features: Vec<String>,
@@ -94,6 +98,25 @@ impl Delta {
     #[track_caller]
     pub fn describe(&self) -> Description {
         reader::call("describe", &self.location, json!({}))
+    }
+
+    /// The change data feed from a version on, sorted: the version, the kind of change and the row.
+    #[track_caller]
+    pub fn changes_since(&self, version: u64) -> Value {
+        reader::call("changes_since", &self.location, json!({"version": version}))
+    }
+
+    /// Each version must be the one before it with that version's changes applied.
+    #[track_caller]
+    pub fn assert_feed_explains_every_version(&self) {
+        let unexplained: Vec<String> = reader::call("unexplained_changes", &self.location, json!({}));
+        assert!(unexplained.is_empty(), "{}: {unexplained:#?}", self.location);
+    }
+
+    /// Runs an action of `other_writer.py` on a local table.
+    #[track_caller]
+    pub fn other_writer(&self, action: &str, options: Value) {
+        reader::call("other_writer", &self.location, json!({"action": action, "options": options}))
     }
 
     /// Empty if the table has the same columns in the same order, and each row as many times.

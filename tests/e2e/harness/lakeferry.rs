@@ -7,7 +7,7 @@ use std::process::Command;
 
 use tempfile::TempDir;
 
-use super::process::{Process, Signal};
+use super::process::{Process, Signal, python};
 use super::report::Outcome;
 use super::{janitor, minio};
 
@@ -74,6 +74,17 @@ impl Lakeferry {
     #[track_caller]
     pub fn run(self) -> Outcome {
         self.spawn().wait()
+    }
+
+    /// Also gives the most bytes that the process had resident.
+    #[track_caller]
+    pub fn run_measured(self) -> (Outcome, u64) {
+        let folder = self.0.get_current_dir().expect("the sandbox set it");
+        let mut measured = python("peak_memory.py");
+        measured.arg("peak").arg(self.0.get_program()).args(self.0.get_args()).current_dir(folder);
+        measured.envs(self.0.get_envs().filter_map(|(name, value)| Some((name, value?))));
+        let outcome = Self(measured).run();
+        (outcome, std::fs::read_to_string(folder.join("peak")).unwrap().parse().unwrap())
     }
 
     pub fn spawn(mut self) -> Background {

@@ -1,10 +1,12 @@
 """What a Delta table's log says."""
 
+import base64
 import json
 import re
 from collections.abc import Iterator
 from typing import Any
 from urllib.parse import unquote
+from uuid import UUID
 
 import pyarrow as pa
 import pyarrow.parquet as pq
@@ -14,22 +16,27 @@ from store import Place, files
 
 Action = dict[str, Any]
 LOG_FILE = re.compile(r"(?P<table>(.*/)?)_delta_log/(\d{20}\.(json|crc|checkpoint\.parquet)|_last_checkpoint)")
+Z85_TO_BASE85 = str.maketrans(
+    "0123456789abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ.-:+=^!/*?&<>()[]{}@%$#",
+    "0123456789ABCDEFGHIJKLMNOPQRSTUVWXYZabcdefghijklmnopqrstuvwxyz!#$%&()*+-;<=>?@^_`{|}~",
+)
 
 
 def describe(place: Place) -> dict[str, Any]:
     table = open_table(place)
     protocol = table.protocol()
-    adds: dict[str, Action] = {}
+    adds: dict[tuple[str, ...], Action] = {}
     transactions: dict[str, int] = {}
     for action in (action for file in files(place) if LOG_FILE.fullmatch(file) for action in _actions(place, file)):
         if add := action.get("add"):
-            adds[add["path"]] = add
+            adds[_identity(add)] = add
         elif remove := action.get("remove"):
-            adds.pop(remove["path"], None)
+            adds.pop(_identity(remove), None)
         elif transaction := action.get("txn"):
             transactions[transaction["appId"]] = transaction["version"]
     return {
         "version": table.version(),
+        "operation": next((commit.get("operation", "") for commit in table.history(1)), ""),
         "reader_version": protocol.min_reader_version,
         "writer_version": protocol.min_writer_version,
         "features": sorted({*(protocol.reader_features or []), *(protocol.writer_features or [])}),
@@ -50,9 +57,22 @@ def stray_files(place: Place) -> list[str]:
         if log_file := LOG_FILE.fullmatch(file):
             known.add(file)
             for action in _actions(place, file):
-                if data := action.get("add") or action.get("remove"):
-                    known.add(log_file["table"] + unquote(data["path"]))
+                if data := action.get("add") or action.get("remove") or action.get("cdc"):
+                    known.update(log_file["table"] + path for path in _paths(data))
     return [file for file in present if file not in known]
+
+
+def _identity(file: Action) -> tuple[str, ...]:
+    vector = file.get("deletionVector") or {}
+    return file["path"], vector.get("pathOrInlineDv", ""), str(vector.get("offset"))
+
+
+def _paths(file: Action) -> Iterator[str]:
+    yield unquote(file["path"])
+    if (vector := file.get("deletionVector")) and vector["storageType"] == "u":
+        folder, encoded = vector["pathOrInlineDv"][:-20], vector["pathOrInlineDv"][-20:]
+        name = f"deletion_vector_{UUID(bytes=base64.b85decode(encoded.translate(Z85_TO_BASE85)))}.bin"
+        yield f"{folder}/{name}" if folder else name
 
 
 def _actions(place: Place, file: str) -> Iterator[Action]:

@@ -22,14 +22,14 @@ def query(place: Place, engine: str, sql: str) -> pa.Table:
 
 
 def json_rows(place: Place, engine: str, sql: str) -> list[list[Any]]:
-    return _json_rows(query(place, engine, sql))
+    return as_json(query(place, engine, sql))
 
 
 def json_rows_at(place: Place, version: int, sql: str) -> list[list[Any]]:
-    return _json_rows(_in_deltalake(place, sql, version))
+    return as_json(_in_deltalake(place, sql, version))
 
 
-def _json_rows(rows: pa.Table) -> list[list[Any]]:
+def as_json(rows: pa.Table) -> list[list[Any]]:
     columns = [column.to_pylist() for column in rows.columns]
     return [[_to_json(value) for value in row] for row in zip(*columns, strict=True)]
 

@@ -1,13 +1,16 @@
-"""Does to a local Delta table what another tool would, with deltalake: other_writer.py TABLE ACTION OPTIONS"""
+"""Does to a local Delta table what another tool would, with deltalake."""
 
-import json
-import sys
 from collections.abc import Callable
+from datetime import UTC, datetime
 from pathlib import Path
 from typing import Any
 
 import pyarrow as pa
+import pyarrow.parquet as pq
 from deltalake import DeltaTable, write_deltalake
+from deltalake.transaction import AddAction
+
+from store import Place
 
 
 def create(table: str, id_nullable: bool = True, **options: Any) -> None:
@@ -26,19 +29,39 @@ def clean_log(table: str) -> None:
         Path(table, f"_delta_log/{version:020}.json").unlink(missing_ok=True)
 
 
-def print_changes(table: str) -> None:
-    changes = pa.table(DeltaTable(table).load_cdf(starting_version=1).read_all()).to_pylist()
-    print(json.dumps(sorted([row["_commit_version"], row["_change_type"], row["id"]] for row in changes)))
+def create_nested(table: str) -> None:
+    """The rows 101 and 102, with types that no source has, and timestamps stored as Spark stores them."""
+    rows = pa.table(
+        {
+            "id": [101, 102],
+            "label": ["x", "y"],
+            "place": [{"x": 1, "names": ["a", None]}, None],
+            "tags": pa.array([[("k", 1)], [("k", None), ("l", 2)]], pa.map_(pa.string(), pa.int32())),
+            "seen": [datetime(9999, 12, 31, microsecond=1, tzinfo=UTC), datetime(1600, 1, 1, tzinfo=UTC)],
+        }
+    )
+    created = DeltaTable.create(table, rows.schema)
+    file = Path(table, "spark.parquet")
+    pq.write_table(rows, file, use_deprecated_int96_timestamps=True, store_schema=False)
+    added = AddAction(file.name, file.stat().st_size, {}, 0, True, '{"numRecords": 2}')
+    created.create_write_transaction([added], "append", created.schema())
+
+
+def append(table: str, rows: list[dict[str, Any]]) -> None:
+    write_deltalake(table, pa.Table.from_pylist(rows, pa.schema(DeltaTable(table).schema().to_arrow())), mode="append")
 
 
 ACTIONS: dict[str, Callable[..., object]] = {
     "add_constraint": lambda table, **constraints: DeltaTable(table).alter.add_constraint(constraints),
+    "append": append,
     "clean_log": clean_log,
     "compact": lambda table: DeltaTable(table).optimize.compact(),
     "create": create,
-    "print_changes": print_changes,
+    "create_nested": create_nested,
+    "delete": lambda table, predicate: DeltaTable(table).delete(predicate),
     "set_properties": lambda table, **properties: DeltaTable(table).alter.set_table_properties(properties),
 }
 
-if __name__ == "__main__":
-    ACTIONS[sys.argv[2]](sys.argv[1], **json.loads(sys.argv[3]))
+
+def act(place: Place, action: str, options: dict[str, Any]) -> None:
+    ACTIONS[action](place.location, **options)

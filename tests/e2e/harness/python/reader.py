@@ -12,16 +12,21 @@ from typing import Any
 import compare
 import delta_log
 import engines
+import feed
+import other_writer
 import store
 
 FUNCTIONS: dict[str, Callable[..., Any]] = {
+    "changes_since": feed.changes_since,
     "create_bucket": store.create_bucket,
     "describe": delta_log.describe,
     "differences": compare.differences,
     "files": store.files,
+    "other_writer": other_writer.act,
     "sql": engines.json_rows,
     "sql_at": engines.json_rows_at,
     "stray_files": delta_log.stray_files,
+    "unexplained_changes": feed.unexplained_changes,
 }
 
 

@@ -48,13 +48,15 @@ pub fn commit(folder: &Folder, job: &JobName, batch: &Batch, allowance: Allowanc
             Plan::Settled(commit) => return Ok(Outcome { commit, wrote: None }),
             Plan::Write(ready) => ready,
         };
-        let Ready { record, contents, draft } = *ready;
+        let Ready { record, contents, draft, needs_checkpoint } = *ready;
 
+        tracing::debug!("committing version {}", record.version);
         fail::fail_point!("delta-before-commit");
         allowance.cancel.check()?;
         if folder.child(LOG_FOLDER).create(&actions::commit_file_name(record.version), contents.into())? {
+            tracing::debug!("committed version {}", record.version);
             fail::fail_point!("delta-after-commit", |_| Err(Error::passing("the reply to the commit was lost")));
-            if table.is_some_and(|table| table.is_checkpoint_due(record.version)) {
+            if needs_checkpoint {
                 checkpoint(folder);
             }
             return Ok(Outcome { commit: record.done(), wrote: Some(Committed::new(batch.marker.batch, &draft.edit)) });
@@ -85,6 +87,7 @@ struct Ready {
     record: Record,
     contents: Vec<u8>,
     draft: Draft,
+    needs_checkpoint: bool,
 }
 
 /// A commit, as planned on one version of the table.
@@ -154,7 +157,9 @@ impl Attempt<'_> {
         };
         let actions =
             Entry { table, write, definition: &definition, edit: &draft.edit, record: &record }.actions(job)?;
-        Ok(Plan::Write(Box::new(Ready { record, contents: actions::encode(&actions), draft })))
+        // Without one, DuckDB parses what older commits say of removed files in the new types, and fails.
+        let needs_checkpoint = table.is_some_and(|it| definition.reshapes_rows || it.is_checkpoint_due(record.version));
+        Ok(Plan::Write(Box::new(Ready { record, contents: actions::encode(&actions), draft, needs_checkpoint })))
     }
 }
 

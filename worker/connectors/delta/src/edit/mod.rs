@@ -49,6 +49,8 @@ impl Editor<'_> {
     #[tracing::instrument(level = "debug", name = "delta.edit", skip_all)]
     pub fn apply(&self, changes: &Changes) -> Result<Edit> {
         let Sides { table, staged, .. } = self.sides;
+        tracing::debug!("matched rows in {} of {} files", changes.involved.len(), table.files.len());
+        fail::fail_point!("delta-before-edit");
         let counts = Counts {
             inserted: staged.rows() - changes.dropped.len() - changes.updating.len(),
             updated: changes.updated.len(),
@@ -68,11 +70,13 @@ impl Editor<'_> {
         let (whole, cut): (Vec<_>, Vec<_>) = (0..staged.files.len()).partition(|it| left_out.in_file(*it).is_none());
         edit.added.extend(whole.iter().map(|file| staged.files[*file].clone()));
         edit.added.extend(self.rewrite(staged, &cut, left_out)?);
+        tracing::debug!("{} files of rows are ready", edit.added.len() + filled.len());
         fail::fail_point!("delta-after-rewrite");
 
         let is_implied = !keeps_rows_of_removed && counts.updated == 0 && !self.definition.reshapes_rows;
         if self.definition.has_feed && !is_implied {
             edit.feed = feed::write(self, changes, &filled)?;
+            tracing::debug!("wrote {} change files", edit.feed.len());
             fail::fail_point!("delta-after-feed");
         }
         edit.added.extend(filled);
@@ -100,6 +104,7 @@ impl Editor<'_> {
         if self.definition.uses_vectors && !rewrites_table {
             let marked = with_rest.iter().filter_map(|file| Some((&table.files[*file], gone.in_file(*file)?)));
             edit.added.extend(vectors::write(table.folder, marked, || self.names.fresh_vector(self.slot))?);
+            tracing::debug!("marked rows in {} files", with_rest.len());
             fail::fail_point!("delta-after-vectors");
         } else {
             edit.added.extend(self.rewrite(table, &with_rest, gone)?);

@@ -41,6 +41,9 @@ struct Line {
     protocol: Option<Value>,
 }
 
+/// A file's path, and where its deletion vector is.
+type Identity = (String, Option<(String, Option<i32>)>);
+
 /// Takes the newest actions first, so the first word on anything is the last.
 #[derive(Default)]
 struct Fold {
@@ -48,7 +51,7 @@ struct Fold {
     protocol: Option<Value>,
     transactions: HashMap<String, i64>,
     files: Vec<Add>,
-    settled: HashSet<(String, Option<(String, Option<i32>)>)>,
+    settled: HashSet<Identity>,
 }
 
 impl Fold {
