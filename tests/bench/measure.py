@@ -21,7 +21,7 @@ class Measurement(NamedTuple):
 
 def measure(command: Sequence[str | Path], folder: Path) -> Measurement:
     """Runs a command that writes `lake` in `folder`, which is also its home."""
-    log = folder / "log"
+    log, before = folder / "log", _bytes_in(folder / "lake")
     # Leaves no earlier run's writes for this one to wait on.
     os.sync()
     with log.open("w") as output:
@@ -33,8 +33,12 @@ def measure(command: Sequence[str | Path], folder: Path) -> Measurement:
     if process.returncode != 0:
         sys.exit(f"{folder.name} failed:\n{log.read_text()}")
     peak = usage.ru_maxrss * (1 if sys.platform == "darwin" else 1024)
-    written = sum(path.stat().st_size for path in (folder / "lake").rglob("*") if path.is_file())
+    written = _bytes_in(folder / "lake") - before
     return Measurement(wall, usage.ru_utime + usage.ru_stime, peak / 1e6, written / 1e6)
+
+
+def _bytes_in(folder: Path) -> int:
+    return sum(path.stat().st_size for path in folder.rglob("*") if path.is_file())
 
 
 def print_comparison(title: str, results: dict[str, list[Measurement]]) -> None:
