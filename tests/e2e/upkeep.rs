@@ -140,7 +140,8 @@ fn a_table_is_shown_optimized_and_vacuumed_on_disk_and_on_s3() {
         let optimized = job.table("optimize", &[]);
         assert_eq!([&optimized["files_removed"], &optimized["files_added"]], [&shown["files"], &json!(partitions)]);
         assert_eq!(job.table("optimize", &[])["version"], 4, "a second one finds nothing to do");
-        assert_eq!(job.table("show", &[])["deleted_rows"], 0);
+        let shown_after = job.table("show", &[]);
+        assert_eq!([&shown_after["deleted_rows"], &shown_after["bytes"]], [&json!(0), &optimized["bytes_added"]]);
         let history = job.table("history", &["--limit", "2"])["commits"].take();
         assert_eq!(
             [&history[0]["operation"], &history[1]["operation"], &history[2]],
@@ -170,6 +171,8 @@ fn compaction_keeps_the_order_of_rows_and_adds_nothing_to_the_change_feed() {
     assert!(rounds.as_array().unwrap().is_sorted_by_key(|row| row[0].as_u64()));
     let commit = std::fs::read_to_string(job.path("_delta_log/00000000000000000004.json")).unwrap();
     assert!(commit.contains(r#""dataChange":false"#) && !commit.contains(r#""dataChange":true"#), "{commit}");
+    let checksum = std::fs::read_to_string(job.path("_delta_log/00000000000000000004.crc")).unwrap();
+    assert_eq!(checksum.parse::<Value>().unwrap()["tableSizeBytes"], job.table("show", &[])["bytes"]);
 
     let before = job.names("_change_data", "");
     job.merge(4);
@@ -295,7 +298,7 @@ fn many_small_merges_leave_few_files_and_a_short_log() {
         assert!(files < 8, "{files} files after {round} merges");
     }
     job.assert_is_current();
-    assert!(job.names("_delta_log", "0").len() <= 12, "{:?}", job.names("_delta_log", "0"));
+    assert!(job.names("_delta_log", "0").len() <= 13, "{:?}", job.names("_delta_log", "0"));
     assert_eq!(job.table("show", &[])["jobs"][0]["batch"], 61);
 }
 

@@ -1,6 +1,7 @@
 //! Looks at a table, keeps it quick to read, and frees its old files. Every call blocks.
 
 mod bins;
+mod checksum;
 mod compaction;
 mod history;
 mod log;

@@ -8,7 +8,7 @@ use serde::Serialize;
 
 use super::bins::{self, Bin};
 use super::compaction::{Compacted, compact};
-use super::{compaction_obstacle, load, log, refusal, unknown_feature};
+use super::{checksum, compaction_obstacle, load, log, refusal, unknown_feature};
 use crate::live_file::LiveFile;
 use crate::table::Table;
 
@@ -37,7 +37,7 @@ pub fn optimize(folder: &Folder, allowance: Allowance<'_>) -> Result<Optimized> 
             if table.commits_since_checkpoint() > 0 {
                 table.checkpoint()?;
             }
-            log::clean_up(&table)?;
+            after_checkpoint(&table)?;
             return Ok(Optimized { table: folder.to_string(), version: table.version(), compacted });
         }
     }
@@ -49,19 +49,26 @@ pub fn optimize(folder: &Folder, allowance: Allowance<'_>) -> Result<Optimized> 
 
 /// Does what has become due. A bin that loses a race is left for the next call.
 pub(crate) fn maintain(folder: &Folder, allowance: Allowance<'_>) -> Result<()> {
-    let Some(mut table) = Table::load(folder)?.filter(|table| unknown_feature(table).is_none()) else { return Ok(()) };
+    let Some(table) = Table::load(folder)?.filter(|table| unknown_feature(table).is_none()) else { return Ok(()) };
     let may_compact = compaction_obstacle(&table).is_none() && table.properties().auto_compact != Some(false);
     let due = if may_compact { plan(&table, bins::due)? } else { Vec::new() };
-    let mut is_just_checkpointed = table.commits_since_checkpoint() == 0 && table.version() > 0;
+    if table.commits_since_checkpoint() == 0 && table.version() > 0 {
+        after_checkpoint(&table)?;
+    }
     if !due.is_empty() {
         compact(&table, due, allowance, &mut Compacted::default())?;
-        table = load(folder)?;
+        let table = load(folder)?;
         if table.is_checkpoint_due(table.version()) {
             table.checkpoint()?;
-            is_just_checkpointed = true;
+            after_checkpoint(&table)?;
         }
     }
-    if is_just_checkpointed { log::clean_up(&table) } else { Ok(()) }
+    Ok(())
+}
+
+fn after_checkpoint(table: &Table) -> Result<()> {
+    checksum::write(table)?;
+    log::clean_up(table)
 }
 
 fn plan(table: &Table, choose: fn(Vec<LiveFile>, &str) -> Vec<Bin>) -> Result<Vec<Bin>> {
