@@ -42,3 +42,17 @@ fn a_large_batch_with_long_keys_merges_into_many_partitions_within_the_memory() 
     );
     assert_eq!(job.table().read_by(Engine::DuckDb).sql(&totals), json!([[52_000, 52_000, 51_000, 50_000]]));
 }
+
+#[test]
+fn a_row_that_is_larger_than_any_buffer_is_matched_and_rewritten() {
+    let job = Job::new(
+        "CREATE TABLE t AS SELECT 1 AS id, string_agg(md5(n::text), '') AS body, 0 AS n FROM generate_series(1, 200000) n;
+         INSERT INTO t VALUES (2, 'short', 0)",
+    );
+    let merge = || job.merge(&OPTIONS).args(["--key", "body", "--deletion-vectors", "false"]);
+    merge().run().succeeds();
+    job.database.execute("UPDATE t SET n = 1");
+    assert_eq!(super::counts(merge().args(["--where", "id = 2"])), [0, 1, 0]);
+    assert_eq!(super::counts(merge().args(["--where", "id = 1"])), [0, 1, 0]);
+    job.assert_holds("TABLE t");
+}

@@ -14,7 +14,7 @@ use lakeferry_storage::Folder;
 use self::draft::Draft;
 pub use self::entry::ENGINE;
 use self::entry::Entry;
-use crate::cleanup::Committed;
+use crate::cleanup::{self, Committed};
 use crate::definition::Definition;
 use crate::edit::Editor;
 use crate::layout::Layout;
@@ -44,8 +44,15 @@ pub fn commit(folder: &Folder, job: &JobName, batch: &Batch, allowance: Allowanc
         allowance.cancel.check()?;
         let table = Table::load(folder)?;
         let attempt = Attempt { folder, table: table.as_ref(), job, batch, allowance };
+        let has_written = lost.is_some();
         let ready = match attempt.plan(lost.take())? {
-            Plan::Settled(commit) => return Ok(Outcome { commit, wrote: None }),
+            Plan::Settled(commit) => {
+                // Whoever took this batch's place may have swept before those files were there.
+                if has_written && commit == Commit::Conflict {
+                    cleanup::sweep(folder, job, None)?;
+                }
+                return Ok(Outcome { commit, wrote: None });
+            }
             Plan::Write(ready) => ready,
         };
         let Ready { record, contents, draft, needs_checkpoint } = *ready;

@@ -65,7 +65,7 @@ pub fn in_parts(
     let mut indexed = indexed.split(key_columns, parts, allowance)?;
     let mut probing = probing.split(key_columns, parts, allowance)?;
     let unless_cancelled = |rows| allowance.cancel.check().and(rows);
-    (0..parts).try_for_each(|part| {
+    Buckets::order(parts).into_iter().try_for_each(|part| {
         join(&mut indexed.take(part)?.map(unless_cancelled), &mut probing.take(part)?.map(unless_cancelled))
     })
 }

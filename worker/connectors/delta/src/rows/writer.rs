@@ -89,7 +89,7 @@ impl RowWriter {
     /// Returns once the files are durable. No rows give no files.
     pub fn finish(mut self) -> Result<Vec<LiveFile>> {
         let mut waiting = std::mem::replace(&mut self.waiting, Buckets::new(0));
-        for number in 0..self.partitions.len() {
+        for number in Buckets::order(self.partitions.len()) {
             let mut writer = self.first.take().unwrap_or_else(|| self.begin(number));
             for columns in waiting.take(number)? {
                 writer.write(&batch(&self.schema, columns?)?)?;

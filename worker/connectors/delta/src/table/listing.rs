@@ -4,7 +4,7 @@ use delta_kernel::log_segment::LogSegment;
 use delta_kernel::log_segment_files::{LogSegmentFiles, list_delta_log_from_storage};
 use delta_kernel::path::{LogPathFileType, ParsedLogPath};
 use delta_kernel::{Engine, KernelResult, Version};
-use lakeferry_common::Result;
+use lakeferry_common::{Error, Result};
 use lakeferry_storage::Folder;
 use serde::Deserialize;
 
@@ -36,7 +36,7 @@ pub fn latest(folder: &Folder, engine: &dyn Engine) -> Result<Option<LogSegment>
         .as_ref()
         .is_some_and(|it| it.checkpoint_version.is_none() && it.listed.ascending_commit_files[0].version > 0)
     {
-        return Err(lakeferry_common::Error::failed(format!(
+        return Err(Error::failed(format!(
             "the log of the Delta table {folder} has lost its first commits, and has no checkpoint in their place"
         )));
     }

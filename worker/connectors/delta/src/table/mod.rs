@@ -1,6 +1,7 @@
 //! One version of a table, as its log has it.
 
 mod listing;
+mod recent;
 mod replay;
 
 use std::collections::{HashMap, HashSet};
@@ -20,7 +21,7 @@ use lakeferry_storage::Folder;
 use serde::de::DeserializeOwned;
 
 use self::replay::State;
-use crate::actions::{self, Add, FileLine, InfoLine};
+use crate::actions::{self, FileLine, InfoLine};
 use crate::features;
 use crate::live_file::LiveFile;
 use crate::names::LOG_FOLDER;
@@ -33,8 +34,7 @@ pub struct Table {
     engine: Arc<dyn Engine>,
     snapshot: Snapshot,
     schema: SchemaRef,
-    transactions: HashMap<String, i64>,
-    files: Vec<Add>,
+    state: Arc<State>,
 }
 
 impl Table {
@@ -42,14 +42,15 @@ impl Table {
     pub fn load(folder: &Folder) -> Result<Option<Self>> {
         let engine = engine(folder);
         let Some(segment) = listing::latest(folder, engine.as_ref())? else { return Ok(None) };
-        let State { metadata, protocol, transactions, files } = replay::replay(folder, engine.as_ref(), &segment)?;
+        let state = replay::replay(folder, engine.as_ref(), &segment)?;
+        let (metadata, protocol) = (state.metadata.clone(), state.protocol.clone());
         let snapshot = TableConfiguration::try_new(metadata, protocol, folder.url().clone(), segment.end_version)
             .and_then(|configuration| {
                 configuration.ensure_operation_supported(Operation::Scan)?;
                 Snapshot::new(segment, configuration)
             })
             .map_err(|error| fault(folder, error))?;
-        Ok(Some(Self { folder: folder.clone(), engine, schema: snapshot.schema(), snapshot, transactions, files }))
+        Ok(Some(Self { folder: folder.clone(), engine, schema: snapshot.schema(), snapshot, state }))
     }
 
     pub fn folder(&self) -> &Folder {
@@ -116,7 +117,7 @@ impl Table {
 
     /// Each application's latest version.
     pub fn transactions(&self) -> &HashMap<String, i64> {
-        &self.transactions
+        &self.state.transactions
     }
 
     /// The last step of the path of every file that the log still mentions, live or removed.
@@ -149,7 +150,7 @@ impl Table {
     }
 
     pub fn live_files(&self) -> Result<Vec<LiveFile>> {
-        self.files.iter().map(|add| LiveFile::listed(&self.folder, add.clone())).collect()
+        self.state.files.iter().map(|add| LiveFile::listed(&self.folder, add.clone())).collect()
     }
 
     pub fn shape(&self) -> Result<Shape> {

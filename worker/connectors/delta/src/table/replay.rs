@@ -4,7 +4,7 @@
 //! which for a small table costs more than copying it.
 
 use std::collections::{HashMap, HashSet};
-use std::sync::LazyLock;
+use std::sync::{Arc, LazyLock};
 
 use delta_kernel::actions::{Metadata, Protocol, get_commit_schema};
 use delta_kernel::engine::arrow_utils::to_json_bytes;
@@ -17,7 +17,7 @@ use serde::Deserialize;
 use serde::de::DeserializeOwned;
 use serde_json::Value;
 
-use super::fault;
+use super::{fault, recent};
 use crate::actions::{self, Add, DeletionVector, FileChange, Txn};
 use crate::names::LOG_FOLDER;
 
@@ -55,53 +55,75 @@ struct Fold {
 }
 
 impl Fold {
-    fn take(&mut self, line: Line, is_from_commit: bool) {
-        let identity = |path: String, vector: Option<&DeletionVector>| {
-            (path, vector.map(|vector| (vector.path_or_inline_dv.clone(), vector.offset)))
-        };
-        if let Some(add) = line.add {
-            let identity = identity(add.path.clone(), add.deletion_vector.as_ref());
-            let is_first =
-                if is_from_commit { self.settled.insert(identity) } else { !self.settled.contains(&identity) };
-            self.files.extend(is_first.then_some(*add));
+    fn take_commit(&mut self, lines: Vec<Line>) {
+        // A commit that removes a file and adds it again leaves it in.
+        let (adds, others): (Vec<_>, Vec<_>) = lines.into_iter().partition(|line| line.add.is_some());
+        for line in adds.into_iter().chain(others.into_iter().rev()) {
+            let add = line.add.as_ref().map(|add| identity(&add.path, add.deletion_vector.as_ref()));
+            let remove = line.remove.as_ref().map(|remove| identity(&remove.path, remove.deletion_vector.as_ref()));
+            self.take(line);
+            self.settled.extend(add.or(remove));
         }
-        self.settled.extend(line.remove.map(|remove| identity(remove.path, remove.deletion_vector.as_ref())));
+    }
+
+    fn take(&mut self, line: Line) {
+        if let Some(add) = line.add.filter(|add| self.is_open(add)) {
+            self.files.push(*add);
+        }
         if let Some(Txn { app_id, version }) = line.txn {
             self.transactions.entry(app_id).or_insert(version);
         }
         self.metadata = self.metadata.take().or(line.meta_data);
         self.protocol = self.protocol.take().or(line.protocol);
     }
+
+    fn is_open(&self, add: &Add) -> bool {
+        !self.settled.contains(&identity(&add.path, add.deletion_vector.as_ref()))
+    }
+
+    /// `earlier` is the state that its actions follow, if they are not all of the log.
+    fn into_state(mut self, earlier: Option<&State>, folder: &Folder) -> Result<State> {
+        let mut transactions = HashMap::new();
+        if let Some(earlier) = earlier {
+            let kept: Vec<_> = earlier.files.iter().filter(|add| self.is_open(add)).cloned().collect();
+            self.files.extend(kept);
+            transactions.clone_from(&earlier.transactions);
+        }
+        transactions.extend(self.transactions);
+
+        let doing = || format!("reading the definition of the Delta table {folder}");
+        let metadata = self.metadata.map(serde_json::from_value::<LoggedMetadata>).transpose().or_failed(doing())?;
+        let protocol = self.protocol.map(serde_json::from_value).transpose().or_failed(doing())?;
+        let metadata = metadata.map(Metadata::from).or_else(|| Some(earlier?.metadata.clone()));
+        let (metadata, protocol) = (metadata.zip(protocol.or_else(|| Some(earlier?.protocol.clone()))))
+            .ok_or_else(|| Error::failed("its log has no schema or no protocol").context(doing()))?;
+        Ok(State { metadata, protocol, transactions, files: self.files })
+    }
 }
 
-pub fn replay(folder: &Folder, engine: &dyn Engine, segment: &LogSegment) -> Result<State> {
-    let mut fold = Fold::default();
-    let names = segment.listed.ascending_commit_files.iter().rev().map(|commit| commit.filename.clone());
-    for commit in folder.child(LOG_FOLDER).read_each(names.collect()) {
-        let commit =
-            commit?.ok_or_else(|| Error::passing(format!("someone cleaned the log of {folder} as it was read")))?;
-        // A commit that removes a file and adds it again leaves it in.
-        let (adds, others): (Vec<Line>, Vec<_>) =
-            actions::decode_lines(&commit)?.into_iter().partition(|it: &Line| it.add.is_some());
-        adds.into_iter().chain(others.into_iter().rev()).for_each(|line| fold.take(line, true));
+fn identity(path: &str, vector: Option<&DeletionVector>) -> Identity {
+    (path.to_owned(), vector.map(|vector| (vector.path_or_inline_dv.clone(), vector.offset)))
+}
+
+pub fn replay(folder: &Folder, engine: &dyn Engine, segment: &LogSegment) -> Result<Arc<State>> {
+    let (earlier, known) = recent::recall(folder, segment).unzip();
+    let commits = &segment.listed.ascending_commit_files[known.unwrap_or(0)..];
+    if let (Some(state), []) = (&earlier, commits) {
+        return Ok(state.clone());
     }
-    if segment.checkpoint_version.is_some() {
+    let mut fold = Fold::default();
+    for commit in folder.child(LOG_FOLDER).read_each(commits.iter().rev().map(|it| it.filename.clone()).collect()) {
+        let cleaned = || Error::passing(format!("someone cleaned the log of {folder} as it was read"));
+        fold.take_commit(actions::decode_lines(&commit?.ok_or_else(cleaned)?)?);
+    }
+    if earlier.is_none() && segment.checkpoint_version.is_some() {
         let mut checkpoint = segment.clone();
         checkpoint.listed.ascending_commit_files.clear();
-        lines(folder, engine, &checkpoint, &CHECKPOINT_SCHEMA)?
-            .try_for_each(|line| line.map(|it| fold.take(it, false)))?;
+        lines(folder, engine, &checkpoint, &CHECKPOINT_SCHEMA)?.try_for_each(|line| line.map(|it| fold.take(it)))?;
     }
-
-    let doing = format!("reading the definition of the Delta table {folder}");
-    let (Some(metadata), Some(protocol)) = (fold.metadata, fold.protocol) else {
-        return Err(Error::failed("its log has no schema or no protocol").context(doing));
-    };
-    Ok(State {
-        metadata: serde_json::from_value::<LoggedMetadata>(metadata).or_failed(&doing)?.into(),
-        protocol: serde_json::from_value(protocol).or_failed(&doing)?,
-        transactions: fold.transactions,
-        files: fold.files,
-    })
+    let state = Arc::new(fold.into_state(earlier.as_deref(), folder)?);
+    recent::remember(folder, segment, &state);
+    Ok(state)
 }
 
 /// The schema of some kinds of action.

@@ -4,4 +4,5 @@ mod cleanup;
 mod commits;
 mod fixture;
 mod foreign;
+mod merges;
 mod statistics;
