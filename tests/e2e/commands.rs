@@ -220,3 +220,17 @@ fn spans_and_metrics_reach_an_otlp_collector() {
         assert!(received.contains(part), "no {part}");
     }
 }
+
+#[test]
+fn a_very_wide_table_is_copied_within_the_memory() {
+    const MEMORY: u64 = 16 << 20;
+    let (database, sandbox) = (Database::new(), Sandbox::new());
+    let columns: Vec<_> = (0..1000).map(|column| format!("(g + {column})::text AS c{column}")).collect();
+    database.execute(&format!("CREATE VIEW wide AS SELECT {} FROM generate_series(1, 12000) g", columns.join(", ")));
+    let sync = || sandbox.sync(&database.url, "lake").args(["--tables", "wide", "--memory", &MEMORY.to_string()]);
+    let (_, at_rest) = sync().args(["--limit", "1"]).run_measured();
+    let (outcome, peak) = sync().run_measured();
+    assert_eq!(outcome.succeeds().delta("public.wide").sql("SELECT count(DISTINCT c999) FROM t"), json!([[12_000]]));
+    // The allocator keeps some of what has been freed.
+    assert!(peak < at_rest + 2 * MEMORY, "{peak} bytes, against {at_rest} at rest");
+}
