@@ -290,6 +290,17 @@ fn a_failed_compaction_leaves_nothing_and_a_killed_one_is_vacuumed_after_a_day()
 }
 
 #[test]
+fn a_compaction_whose_reply_is_lost_keeps_its_files() {
+    let job = Job::new(Some(&Bucket::new()), "");
+    job.merge(1);
+    let proxy = StoreProxy::new(Behaviour::LoseFirstCommitReply);
+    let outcome = job.command("optimize").args(["--json"]).env("AWS_ENDPOINT_URL", &proxy.endpoint).run().succeeds();
+    assert!(proxy.process.stdout().contains("lost a reply"));
+    assert_eq!([&outcome.json()["version"], &outcome.json()["files_added"]], [2, 1]);
+    job.assert_is_current();
+}
+
+#[test]
 fn many_small_merges_leave_few_files_and_a_short_log() {
     let job = Job::new(None, "table_properties: {delta.logRetentionDuration: interval 0 seconds}");
     for round in 1..=60 {
