@@ -7,8 +7,9 @@ use std::cmp::Ordering;
 use std::str::FromStr;
 use std::time::Duration;
 
-use arrow::array::{ArrayRef, AsArray};
-use arrow::compute::{SortOptions, sort_limit};
+use arrow::array::{ArrayRef, AsArray, StringArray};
+use arrow::compute::{CastOptions, SortOptions, cast_with_options, sort_limit};
+use arrow::datatypes::DataType;
 use chrono::{DateTime, TimeDelta, Utc};
 use serde::{Deserialize, Serialize};
 
@@ -47,6 +48,8 @@ pub struct Position {
     pub at: DateTime<Utc>,
     /// Transactions were open then, and may commit rows with any value.
     pub unsettled: Option<Moment>,
+    /// How many columns the table had when the cursor began. All rows brought since have values in those.
+    pub old_columns: usize,
 }
 
 impl Position {
@@ -85,7 +88,10 @@ impl Position {
         };
         let highest = if highest == "infinity" { DateTime::<Utc>::MAX_UTC } else { parse_instant(highest)? };
         // One row dated far in the future must not hide all that come before it.
-        let is_ahead = highest > self.at + TimeDelta::hours(ahead);
+        // Unless the job vouches for its times, one that is ahead only in some zones counts as such too.
+        let leeway =
+            if *ty == ColumnType::Timestamp && overlap.is_none() { DEFAULT_TIME } else { TimeDelta::hours(ahead) };
+        let is_ahead = highest > self.at + leeway;
         let lowest = if is_ahead { self.at - TimeDelta::hours(behind) } else { highest } - overlap.unwrap_or(usual);
         let lowest = lowest.format(format).to_string();
         parse_instant(&lowest).map(|_| format!("{keyword} '{lowest}'"))
@@ -97,8 +103,17 @@ fn is_time(ty: &ColumnType) -> bool {
 }
 
 pub fn check(cursor: &SourceColumn, overlap: Option<Overlap>) -> Result<()> {
+    let declared = cursor.declared.to_lowercase();
+    let is_ordered = match cursor.ty {
+        ColumnType::Boolean | ColumnType::Binary | ColumnType::List(_) => false,
+        ColumnType::Text => {
+            let ordered = ["numeric", "decimal", "number", "time", "interval", "uuid", "pg_lsn", "any"];
+            cursor.is_characters() || declared.is_empty() || ordered.iter().any(|name| declared.contains(name))
+        }
+        _ => !declared.contains("money"),
+    };
     let problem = match (&cursor.ty, overlap) {
-        (ColumnType::Boolean | ColumnType::Binary | ColumnType::List(_), _) => "cannot be a --cursor",
+        _ if !is_ordered => "cannot be a --cursor",
         (_, None | Some(Overlap::Steps(0))) => return Ok(()),
         (ColumnType::Text, _) => "takes no --cursor-overlap but 0",
         (ty, Some(Overlap::Steps(_))) if is_time(ty) => "needs a --cursor-overlap such as 15m",
@@ -109,6 +124,12 @@ pub fn check(cursor: &SourceColumn, overlap: Option<Overlap>) -> Result<()> {
 }
 
 impl CursorValue {
+    /// As the one element of an array of that type.
+    pub fn to_array(&self, ty: &DataType) -> Result<ArrayRef> {
+        let exactly = CastOptions { safe: false, ..CastOptions::default() };
+        cast_with_options(&StringArray::from(vec![&*self.0]), ty, &exactly).or_failed("reading the cursor's position")
+    }
+
     pub fn highest_of(values: &ArrayRef) -> Result<Option<Self>> {
         let ty = values.data_type();
         let descending = SortOptions { descending: true, nulls_first: false };
@@ -164,14 +185,14 @@ impl From<Overlap> for String {
 mod tests {
     use std::sync::Arc;
 
-    use arrow::array::{Float64Array, Int64Array, StringArray};
+    use arrow::array::{Float64Array, Int64Array};
 
     use super::*;
 
     fn lowest(ty: &str, highest: &str, overlap: Option<&str>) -> Option<String> {
         let cursor = SourceColumn { name: "c".into(), declared: ty.into(), ty: ty.parse().unwrap() };
         let (highest, at) = (Some(CursorValue(highest.into())), "2025-06-01T12:00:00Z".parse().unwrap());
-        let position = Position { of: Digest(0), highest, at, unsettled: None };
+        let position = Position { of: Digest(0), highest, at, unsettled: None, old_columns: 0 };
         let text = position.since(&cursor, overlap.map(|overlap| overlap.parse().unwrap()))?.filter.text;
         Some(text.strip_prefix("\"c\" >= ")?.strip_suffix(" OR \"c\" IS NULL")?.to_owned())
     }
@@ -182,7 +203,7 @@ mod tests {
         assert_eq!(lowest("decimal(5,2)", "-0.50", Some("0")).unwrap(), "-1");
         assert_eq!(lowest("text", "it's", None).unwrap(), "'it''s'");
         assert_eq!(lowest("date", "2025-03-01", None).unwrap(), "DATE '2025-02-28'");
-        assert_eq!(lowest("timestamp", "2025-06-01 20:00:00", None).unwrap(), "TIMESTAMP '2025-06-01 18:45:00.000000'");
+        assert_eq!(lowest("timestamp", "2025-06-01 12:00:00", None).unwrap(), "TIMESTAMP '2025-06-01 10:45:00.000000'");
         let zoned = lowest("timestamptz", "2025-01-01 00:00:00.5+00", Some("1s"));
         assert_eq!(zoned.unwrap(), "TIMESTAMPTZ '2024-12-31 23:59:59.500000+00'");
     }
@@ -192,6 +213,7 @@ mod tests {
         for future in ["infinity", "9999-12-31 00:00:00+00"] {
             assert_eq!(lowest("timestamptz", future, None).unwrap(), "TIMESTAMPTZ '2025-06-01 11:45:00.000000+00'");
         }
+        assert_eq!(lowest("timestamp", "2025-06-01 22:00:00", None).unwrap(), "TIMESTAMP '2025-05-31 22:45:00.000000'");
         assert_eq!(lowest("date", "0001-01-01", None), None);
         assert_eq!(lowest("double", "1.5e-07", None), None);
         assert_eq!(lowest("bigint", "not a number", None), None);

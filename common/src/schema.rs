@@ -96,6 +96,11 @@ impl ColumnType {
         }
     }
 
+    /// Whether its values are whole steps on one scale: integers, decimals, dates and timestamps.
+    pub fn is_exact_scale(&self) -> bool {
+        self.digits().is_some() || matches!(self, Self::Date | Self::Timestamp | Self::TimestampTz)
+    }
+
     /// The most digits before and after the point.
     fn digits(&self) -> Option<(u8, u8)> {
         match self {

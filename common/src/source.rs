@@ -104,6 +104,8 @@ pub struct SourceTable {
     pub bytes: Option<u64>,
     /// An estimate, for progress bars.
     pub rows: Option<u64>,
+    /// A value read as text is as PostgreSQL would print it, and not just as it happens to be stored.
+    pub has_usual_text: bool,
     /// Covers all that old chunks rest on: the server, the table's storage, its columns and the
     /// definitions of their types. If it differs between two snapshots, no chunk is kept.
     pub identity: Digest,
@@ -123,6 +125,15 @@ pub struct SourceColumn {
     pub declared: String,
     /// The closest exact type.
     pub ty: ColumnType,
+}
+
+impl SourceColumn {
+    /// Whether it is text at the source too, and not only for want of an exact type.
+    pub fn is_characters(&self) -> bool {
+        let declared = self.declared.to_lowercase();
+        let named = ["char", "text", "clob"].iter().any(|word| declared.contains(word));
+        self.ty == ColumnType::Text && named && !declared.contains("(enum)")
+    }
 }
 
 /// What to read from one table.

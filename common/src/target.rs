@@ -6,6 +6,7 @@ use std::collections::BTreeMap;
 use arrow::array::RecordBatch;
 use serde::{Deserialize, Serialize};
 
+use crate::cursor::CursorValue;
 use crate::ids::{BatchId, BatchNumber, Digest, Epoch, JobName, RunId};
 use crate::json::Opaque;
 use crate::schema::{Column, ColumnType, TableName};
@@ -111,6 +112,8 @@ pub enum Write {
 pub struct Reread {
     /// One of `identity`. Only the table's rows with the batch's lowest values in it, or NULL, can be equal.
     pub cursor: ColumnIndex,
+    /// The job has brought no row with a higher value there, so such a row of the batch is new.
+    pub highest: Option<CursorValue>,
     pub identity: Vec<ColumnIndex>,
 }
 
@@ -132,7 +135,8 @@ pub struct Merge {
     /// The source guarantees that the batch has no key twice.
     pub key_is_unique: bool,
     /// Of rows with one key, the table's included, the highest in this column wins; NULL is the lowest.
-    /// The batch's wins a tie with the table's. A tie for the highest within the batch is a duplicate.
+    /// The batch's wins a tie with the table's, and over a time in the future.
+    /// A tie for the highest within the batch is a duplicate.
     pub newest_by: Option<ColumnIndex>,
     pub reread: Option<Reread>,
     pub strategy: Strategy,

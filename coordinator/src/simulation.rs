@@ -178,6 +178,7 @@ fn survey(name: TableName) -> Survey {
         key: vec![],
         bytes: Some(chunks),
         rows: None,
+        has_usual_text: true,
         identity: Digest(0),
         detail,
     };
@@ -215,7 +216,7 @@ fn prepare(item: &PrepareItem) -> Preparation {
                 sample: false,
             },
             on_unfit: OnUnfit::Widen,
-            types_fixed: false,
+            fixed_types: Vec::new(),
             widened: Vec::new(),
         })
     });

@@ -170,3 +170,59 @@ fn options_that_would_lose_rows_are_refused() {
     }
     assert!(!sandbox.path("lake/main").exists());
 }
+
+#[test]
+fn an_append_doubles_nothing_when_columns_are_added_or_the_cursor_moves_to_one() {
+    for key in ["", "PRIMARY KEY"] {
+        let setup = format!("CREATE TABLE t (id int {key}); INSERT INTO t VALUES (1), (2)");
+        let (database, sandbox) = (database(PostgresServer::shared(), &setup), Sandbox::new());
+        let rows =
+            |cursor| sync(&sandbox, &database.url, "append", cursor).run().succeeds().table("public.t").rows_target;
+        assert_eq!(rows("id"), Some(2));
+        database.execute("ALTER TABLE t ADD z int DEFAULT 7; INSERT INTO t VALUES (3)");
+        assert_eq!([rows("id"), rows("id")], [Some(3); 2]);
+        database.execute("ALTER TABLE t ADD at date DEFAULT '2020-01-01'; INSERT INTO t VALUES (4)");
+        assert_eq!([rows("at"), rows("at")], [Some(4); 2]);
+    }
+}
+
+#[test]
+fn two_sources_with_the_same_ids_append_to_one_table() {
+    let sandbox = Sandbox::new();
+    let shards = ["a", "b"]
+        .map(|name| SqliteFile::new(&format!("CREATE TABLE t (id INTEGER PRIMARY KEY, shard TEXT DEFAULT '{name}')")));
+    for id in 1..=3 {
+        for shard in &shards {
+            shard.execute(&format!("INSERT INTO t (id) VALUES ({id})"));
+            assert_eq!(sync(&sandbox, &shard.url, "append", "id").run().succeeds().table("main.t").inserted, 1);
+        }
+    }
+}
+
+#[test]
+fn a_row_that_time_brings_into_the_filter_is_copied() {
+    let setup = "CREATE TABLE t (id int PRIMARY KEY, due timestamptz); INSERT INTO t VALUES (5000, '2020-01-01')";
+    let (database, sandbox) = (database(PostgresServer::shared(), setup), Sandbox::new());
+    let sync =
+        || sync(&sandbox, &database.url, "merge", "id").args(["--where", "due <= now()", "--cursor-overlap", "0"]);
+    assert_follows(sync(), &database, 1, 0);
+    database.execute("INSERT INTO t VALUES (1, now())");
+    assert_eq!(sync().run().succeeds().table("public.t").inserted, 1);
+}
+
+#[test]
+fn newest_is_never_judged_by_text_or_by_a_time_in_the_future() {
+    let setup = "CREATE TABLE t (k int, version numeric, at timestamptz, cost money, doc json);
+                 INSERT INTO t VALUES (1, 9, '2020-01-01'), (1, 10, '2099-01-01')";
+    let database = database(PostgresServer::shared(), setup);
+    let merge = |sandbox: &Sandbox, cursor| sync(sandbox, &database.url, "merge", cursor).args(["--key", "k"]);
+    let sandbox = Sandbox::new();
+    merge(&sandbox, "version").run().fails(2, "--type");
+    merge(&sandbox, "cost").run().fails(2, "cannot be a --cursor");
+    merge(&sandbox, "doc").run().fails(2, "cannot be a --cursor");
+
+    let newest = || merge(&sandbox, "at").run().succeeds().delta("public.t").sql("SELECT version FROM t");
+    assert_eq!(newest(), json!([["10"]]));
+    database.execute("UPDATE t SET at = now(), version = 11 WHERE version = 10");
+    assert_eq!(newest(), json!([["11"]]));
+}

@@ -117,3 +117,60 @@ fn stop_names_the_change_and_leaves_the_table_alone() {
         assert_eq!((table.describe(), stray_files(sandbox.path("lake"))), (before, vec![]));
     }
 }
+
+#[test]
+fn a_change_after_which_rows_would_not_match_is_refused() {
+    for (options, change, words) in [
+        ("--mode merge", "ALTER at TYPE timestamptz", "would read differently"),
+        ("--mode merge", "ALTER price TYPE numeric(40,4)", "keep it decimal(10,2) with --type"),
+        ("--mode append --cursor at", "ALTER at TYPE timestamptz", "would read differently"),
+        ("--mode merge", "RENAME price TO cost", "--rename-columns"),
+    ] {
+        let (database, sandbox) = (Database::new(), Sandbox::new());
+        database.execute(
+            "CREATE TABLE t (at timestamp, price numeric(10,2), PRIMARY KEY (at, price));
+             INSERT INTO t VALUES ('2020-01-01', 1.5)",
+        );
+        let sync = || sandbox.sync(&database.url, "lake").args(options.split(' ')).run();
+        let table = sync().succeeds().delta("public.t");
+        database.execute(&format!("ALTER TABLE t {change}"));
+        sync().fails(1, words);
+        assert_eq!(table.count(), 1);
+    }
+
+    let source = SqliteFile::new("CREATE TABLE t (k NUMERIC(10,2) NOT NULL PRIMARY KEY); INSERT INTO t VALUES (1.5)");
+    let sandbox = Sandbox::new();
+    let merge = || sandbox.sync(&source.url, "lake").args(["--mode", "merge"]).run();
+    merge().succeeds();
+    source.execute("INSERT INTO t VALUES (1.234)");
+    merge().fails(1, "rows are matched by it");
+    let slice = |column: &str| {
+        sandbox.sync(&source.url, "lake").args(["--mode", "append", "--where", &format!("{column} > 1.4")]).run()
+    };
+    slice("k").succeeds();
+    source.execute("ALTER TABLE t RENAME k TO other");
+    slice("other").fails(1, "--rename-columns");
+}
+
+#[test]
+fn an_overwrite_with_a_change_feed_keeps_a_widened_column() {
+    let (database, sandbox) = (Database::new(), Sandbox::new());
+    database.execute("CREATE TABLE t (price numeric(6,2)); INSERT INTO t VALUES (1.5), ('NaN')");
+    let overwrite = || sync(&sandbox, &database, "overwrite").args(["--change-data-feed", "true"]).run().succeeds();
+    overwrite();
+    database.execute("DELETE FROM t WHERE price = 'NaN'");
+    assert_eq!(overwrite().delta("public.t").sql("SELECT price FROM t"), json!([["1.50"]]));
+}
+
+#[test]
+fn a_widened_partition_column_is_readable_after_a_kill_before_its_checkpoint() {
+    let (database, sandbox) = (Database::new(), Sandbox::new());
+    database.execute("CREATE TABLE t (id int PRIMARY KEY, day date); INSERT INTO t VALUES (1, '2020-01-01')");
+    let merge = || sync(&sandbox, &database, "merge").args(["--partition-by", "day"]);
+    merge().run().succeeds();
+    database.execute("ALTER TABLE t ALTER day TYPE timestamp");
+    let mut killed = merge().args(["-v"]).env("FAILPOINTS", "delta-after-commit=pause").spawn();
+    killed.wait_for_line("committed version 1");
+    killed.kill();
+    merge().run().succeeds().delta("public.t").read_by(Engine::DuckDb).assert_equals(&database.table("public", "t"));
+}

@@ -81,7 +81,8 @@ fn a_cluster_keeps_a_detached_schedule_through_a_change_of_leader_until_it_is_pa
     Delta::at(cluster.sandbox.path("lake/public/small_1")).assert_equals(&database.table("public", "small_1"));
 
     let pending = cluster.sync(&database, "lake").args(["--cron", "30 4 29 2 *", "--detach"]).run().succeeds().json();
-    assert!(pending["next_run"].as_str().unwrap().ends_with("-02-29T04:30:00Z") && pending["tables"][0].is_null());
-    job(&cluster, "pause");
+    assert!(pending["next_run"].as_str().unwrap().ends_with("-02-29T04:30:00Z"));
+    assert_eq!(pending["status"], "waiting");
+    cluster.sync(&database, "lake").args(["--cron", "0 5 29 2 *", "--detach"]).run().succeeds();
     cluster.lakeferry(&["drop", "--name", "job"]).run().succeeds();
 }

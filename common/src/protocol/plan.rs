@@ -33,8 +33,8 @@ pub struct TablePlan {
     pub marker: Marker,
     pub cursor: Option<CursorPlan>,
     pub on_unfit: OnUnfit,
-    /// The job allows no change of schema, so no column may be widened.
-    pub types_fixed: bool,
+    /// These may not be widened: the job forbids it, or rows would no longer match by them.
+    pub fixed_types: Vec<ColumnIndex>,
     /// Why each of these columns is text.
     pub widened: Vec<UnfitColumn>,
 }
@@ -51,8 +51,16 @@ impl TablePlan {
         let both = self.scan.columns.get_mut(unfit.column).zip(self.target.columns.get_mut(unfit.column));
         if let Some((source, target)) = both {
             (source.ty, target.ty) = (ColumnType::Text, ColumnType::Text);
-            if let Write::Merge(merge) = &mut self.write {
-                merge.key_is_unique &= !merge.key.contains(&unfit.column);
+            let reread = match &mut self.write {
+                Write::Merge(merge) => {
+                    merge.key_is_unique &= !merge.key.contains(&unfit.column);
+                    merge.reread.as_mut()
+                }
+                Write::Append { reread } => reread.as_mut(),
+                _ => None,
+            };
+            if let Some(reread) = reread.filter(|reread| reread.cursor == unfit.column) {
+                reread.highest = None;
             }
             self.widened.push(unfit);
         }

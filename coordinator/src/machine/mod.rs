@@ -158,14 +158,17 @@ impl State {
         let run = Run::new(submission, spec, first_run.unwrap_or(now));
         match self.jobs.get_mut(&name) {
             Some(job) if job.run.attempt == run.attempt => return Ok(()),
-            Some(job) if job.run.end.is_none() => {
+            Some(job) if job.run.end.is_none() && !job.run.is_pending(now) => {
                 return Err(Error::failed(format!(
                     "the job {name} is already running, and its runs may not overlap: wait for it, or stop it with \
                      `lakeferry job pause`"
                 )));
             }
             Some(job) => {
-                job.history.push_front(job.run.summary(now));
+                match job.run.end {
+                    Some(_) => job.history.push_front(job.run.summary(now)),
+                    None => job.run.interrupt(job.run.attempt, now),
+                }
                 job.history.truncate(RUNS_KEPT);
                 job.run.follow_with(run, is_respecified);
                 job.next_run = None;

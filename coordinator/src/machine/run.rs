@@ -111,6 +111,11 @@ impl Run {
         self.end.map_or(Status::Running, |end| end.status)
     }
 
+    /// It is waiting for its schedule's first time.
+    pub fn is_pending(&self, now: DateTime<Utc>) -> bool {
+        self.end.is_none() && self.detached && self.attempt_started > now && !self.listed && self.leases.is_empty()
+    }
+
     pub fn table(&self, id: TableId) -> Option<&Table> {
         self.tables.get(id.0 as usize)
     }
@@ -129,7 +134,7 @@ impl Run {
         };
         JobSummary {
             job: self.spec.name.clone(),
-            status: self.status(),
+            status: if self.is_pending(now) { Status::Waiting } else { self.status() },
             started: self.attempt_started,
             seconds: (self.end.map_or(now, |end| end.at) - self.attempt_started).num_milliseconds().max(0) as f64 / 1e3,
             tables: self.tables.len(),

@@ -40,7 +40,7 @@ pub fn job_report(state: &State, presence: &Presence, name: &JobName, now: DateT
         target: run.spec.target.to_string(),
         attempt: run.attempt,
         started: summary.started,
-        next_run: job.next_run.or(Some(run.attempt_started).filter(|start| run.end.is_none() && *start > now)),
+        next_run: job.next_run.or(run.is_pending(now).then_some(run.attempt_started)),
         resumable: run.end.is_some_and(|end| end.resumable),
         tables,
         waiting: held_up_by(state, run).filter(|_| run.end.is_none()),

@@ -12,8 +12,10 @@ use super::selection::target_column;
 /// says what changes. `names` are the columns' names in the target.
 pub fn reconcile(scan: &mut Scan, names: &[String], existing: &Existing, options: &TableOptions) -> Result<Vec<Event>> {
     let stops = options.on_schema_change == Some(OnSchemaChange::Stop);
-    // An overwrite keeps no row, so it takes the source's columns as they are.
-    if !stops && options.mode.is_none_or(|mode| mode == Mode::Overwrite) {
+    // An overwrite keeps no row, so it takes the source's columns as they are. But a change feed
+    // shows the old rows in the new types, which must then hold them.
+    let overwrites = options.mode.is_none_or(|mode| mode == Mode::Overwrite);
+    if !stops && overwrites && options.change_data_feed != Some(true) {
         return Ok(Vec::new());
     }
     let mut changes = Vec::new();
@@ -37,7 +39,8 @@ pub fn reconcile(scan: &mut Scan, names: &[String], existing: &Existing, options
         |name: &String| scan.table.columns.iter().any(|column| target_column(&column.name, options) == name);
     let dropped =
         existing.columns.iter().map(|(name, _)| name).filter(|name| !names.contains(name) && !at_source(name));
-    changes.extend(dropped.map(|name| (name, "is not in the source, and keeps its values".to_owned())));
+    let fate = if overwrites { "" } else { ", and keeps its values" };
+    changes.extend(dropped.map(|name| (name, format!("is not in the source{fate}"))));
 
     let sentences = changes.iter().map(|(name, change)| format!("the column \"{name}\" {change}"));
     if stops && !changes.is_empty() {

@@ -1,6 +1,7 @@
 //! From a job's options and what both ends hold to a table's plan. The same for every connector.
 
 mod evolution;
+mod matching;
 mod mode;
 pub mod selection;
 
@@ -9,10 +10,12 @@ use lakeferry_common::ids::{BatchId, BatchNumber, Digest, RunId};
 use lakeferry_common::job::{JobSpec, Mode, OnSchemaChange, TableOptions};
 use lakeferry_common::protocol::{CursorPlan, Event, RunInfo, TablePlan};
 use lakeferry_common::schema::Column;
-use lakeferry_common::source::{Moment, Scan};
+use lakeferry_common::source::{Filter, Moment, Scan};
 use lakeferry_common::target::{Existing, Marker, Target, TargetTable, Write};
 use lakeferry_common::{Error, Result};
+use lakeferry_sql::Predicate;
 
+use self::matching::Sides;
 pub use self::mode::Intent;
 use self::selection::target_column;
 
@@ -44,14 +47,19 @@ pub fn plan(
     let events = existing.map(|existing| evolution::reconcile(&mut scan, &prepared.names, existing, &options));
     let events = events.transpose()?.unwrap_or_default();
 
+    let stored_columns = existing.map_or(scan.columns.len(), |existing| existing.columns.len());
     let cursor = cursor.map(|column| {
         let last = existing.and_then(|existing| existing.position.as_ref()?.get().ok());
-        let position = follow(job, run, &options, &mut scan, last, unsettled);
-        if let Some(existing) = existing {
-            mode::expect_rereads(&mut write, &scan, column, &key, &prepared.names, existing);
-        }
-        CursorPlan { column, position }
+        CursorPlan { column, position: follow(job, run, &options, &mut scan, last, unsettled, stored_columns) }
     });
+    let sides = Sides { scan: &scan, names: &prepared.names, existing };
+    if let Some(cursor) = &cursor {
+        sides.expect_rereads(&mut write, cursor.column, &key, &cursor.position);
+    }
+    let mut fixed_types = sides.check(&write)?;
+    if existing.is_some() && options.on_schema_change == Some(OnSchemaChange::Stop) {
+        fixed_types = (0..scan.columns.len()).collect();
+    }
     let keeps_rows = existing.filter(|_| write != Write::Replace);
     let marker = next_marker(job, origin, &options, &scan, previous, keeps_rows);
     let columns = prepared.names.iter().zip(&scan.columns).map(|(name, from)| Column::new(name, from.ty.clone()));
@@ -64,7 +72,7 @@ pub fn plan(
         marker,
         cursor,
         on_unfit: options.on_unfit.unwrap_or_default(),
-        types_fixed: existing.is_some() && options.on_schema_change == Some(OnSchemaChange::Stop),
+        fixed_types,
         widened: Vec::new(),
     };
     Ok(Planned { plan, exists: existing.is_some(), events })
@@ -87,13 +95,21 @@ fn follow(
     scan: &mut Scan,
     last: Option<Position>,
     unsettled: Option<Moment>,
+    stored_columns: usize,
 ) -> Position {
     let cursor = options.cursor.as_ref().and_then(|name| scan.table.column(name));
     let followed = cursor.map(|cursor| (&cursor.name, &cursor.ty));
-    let of = Digest::of(&(&job.source_identity, &scan.table.name, followed, &options.filter));
+    // With `now()` in the filter, a row can come to match it long after its cursor value was passed.
+    let others_than_cursor = |filter: &&Filter| {
+        let used = Predicate::parse(filter).and_then(|predicate| predicate.columns(&scan.table.columns));
+        !used.is_ok_and(|used| used.iter().all(|place| Some(&scan.table.columns[*place]) == cursor))
+    };
+    let now = scan.filter.as_ref().filter(others_than_cursor).map(|filter| filter.now);
+    let of = Digest::of(&(&job.source_identity, &scan.table.name, followed, &options.filter, now));
+    let old_columns = last.as_ref().map_or(stored_columns, |last| last.old_columns);
     let last = last.filter(|last| last.of == of);
     scan.since = last.as_ref().zip(cursor).and_then(|(last, cursor)| last.since(cursor, options.cursor_overlap));
-    Position { of, highest: last.and_then(|last| last.highest), at: run.started, unsettled }
+    Position { of, highest: last.and_then(|last| last.highest), at: run.started, unsettled, old_columns }
 }
 
 fn next_marker(

@@ -3,7 +3,7 @@
 use lakeferry_common::job::{Mode, TableOptions};
 use lakeferry_common::rows::OnUnfit;
 use lakeferry_common::source::{Scan, SourceColumn};
-use lakeferry_common::target::{ColumnIndex, Existing, Merge, Reread, Slice, TableSettings, Write};
+use lakeferry_common::target::{ColumnIndex, Merge, Slice, TableSettings, Write};
 use lakeferry_common::{Error, Result, cursor};
 use lakeferry_sql::Predicate;
 
@@ -72,30 +72,6 @@ fn merge(scan: &Scan, options: &TableOptions, key: &[String], cursor: Option<Col
         reread: None,
         strategy: options.strategy.unwrap_or_default(),
     })
-}
-
-/// A cursor reads some rows again, and the target must know them from new ones.
-pub fn expect_rereads(
-    write: &mut Write,
-    scan: &Scan,
-    cursor: ColumnIndex,
-    key: &[String],
-    names: &[String],
-    existing: &Existing,
-) {
-    let is_stored = |column: &ColumnIndex| existing.columns.iter().any(|(name, _)| *name == names[*column]);
-    let all = 0..scan.columns.len();
-    match write {
-        // A row that is merged again changes nothing, but would still be written and counted.
-        Write::Merge(merge) => merge.reread = scan.since.is_some().then(|| Reread { cursor, identity: all.collect() }),
-        Write::Append { reread } if is_stored(&cursor) => {
-            let in_key = |column: &ColumnIndex| key.contains(&scan.columns[*column].name);
-            let has_key = !key.is_empty() && all.clone().filter(in_key).filter(is_stored).count() == key.len();
-            let identity = all.filter(is_stored).filter(|column| !has_key || *column == cursor || in_key(column));
-            *reread = Some(Reread { cursor, identity: identity.collect() });
-        }
-        _ => {}
-    }
 }
 
 fn place(scan: &Scan, option: &str, name: &str) -> Result<ColumnIndex> {

@@ -63,12 +63,14 @@ impl Reader {
         let mut stage = self.open_stage(task, plan)?;
         let (tally, highest) = self.read(task, plan, &order.chunk, &mut *stage)?;
         drop(turn);
-        match tally.unfit.first().filter(|_| plan.on_unfit == OnUnfit::Widen) {
-            Some(unfit) if plan.types_fixed => Err(Error::failed(format!(
-                "{}, and --on-schema-change stop forbids widening it. Correct it, or use --on-unfit null or clamp",
+        let to_widen = if plan.on_unfit == OnUnfit::Widen { &tally.unfit[..] } else { &[] };
+        match to_widen.iter().find(|unfit| plan.fixed_types.contains(&unfit.column)) {
+            Some(unfit) => Err(Error::failed(format!(
+                "{}. The column cannot be widened, because rows are matched by it or --on-schema-change is stop: \
+                 correct the value, or use --on-unfit null or clamp",
                 unfit.first
             ))),
-            Some(_) => Ok(Extraction::Widen(tally.unfit)),
+            None if !to_widen.is_empty() => Ok(Extraction::Widen(tally.unfit)),
             None => {
                 let files = stage.finish()?;
                 fail::fail_point!("chunk-staged");

@@ -72,6 +72,9 @@ fn recall(task: &TaskContext, target: &dyn Target, plan: TablePlan, marker: Mark
 
 /// The plan under which the chunks staged for `earlier` still count, if there is one.
 fn carry_on(plan: &TablePlan, earlier: &TablePlan) -> Option<TablePlan> {
+    if earlier.widened.iter().any(|unfit| plan.fixed_types.contains(&unfit.column)) {
+        return None;
+    }
     let mut plan = plan.clone();
     earlier.widened.iter().for_each(|column| plan.widen(column.clone()));
     let rows_depend_on = |plan: &TablePlan| {

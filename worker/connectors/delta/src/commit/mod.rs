@@ -111,6 +111,11 @@ impl Attempt<'_> {
         let Self { folder, table, job, batch, allowance } = *self;
         let Batch { table: target, write, .. } = batch;
         let found = table.map_or(Ok(None), |table| marker::read(table, job))?;
+        if let Some((table, record)) = table.zip(found.as_ref())
+            && table.owes_checkpoint_for(record.version)?
+        {
+            checkpoint(folder);
+        }
         if let Some(record) = found.as_ref().filter(|record| record.marker.id == batch.marker.id) {
             return Ok(Plan::Settled(record.done()));
         } else if found.as_ref().map(|record| record.marker) != batch.previous {

@@ -2,10 +2,14 @@
 
 use std::cmp::Ordering;
 
-use arrow::array::ArrayRef;
+use arrow::array::{ArrayRef, Scalar, TimestampMicrosecondArray};
+use arrow::compute::kernels::cmp::gt;
+use arrow::compute::{cast, nullif};
+use arrow::error::ArrowError;
 use arrow::row::Rows;
+use chrono::{TimeDelta, Utc};
 use lakeferry_common::target::{Allowance, Merge};
-use lakeferry_common::{Error, Result};
+use lakeferry_common::{Context, Error, Result};
 
 use super::candidates::{self, addresses};
 use super::join::{self, Part, Spool};
@@ -100,7 +104,11 @@ impl Contest<'_> {
 
     fn meet(&mut self, table: Part<'_>, changes: &mut Changes) -> Result<()> {
         for rows in table {
-            let rows = rows?;
+            let mut rows = rows?;
+            if self.newest_by.is_some() {
+                let cursor = &mut rows[self.key_names.len()];
+                *cursor = without_future(cursor).or_failed("comparing cursor values")?;
+            }
             let (numbers, ranks) = (self.index.find(&rows[..self.key_names.len()])?, self.ranks(&rows)?);
             for (place, (number, row)) in numbers.into_iter().zip(addresses(&rows)).enumerate() {
                 let Some(number) = number else { continue };
@@ -131,6 +139,15 @@ impl Contest<'_> {
     fn show(&self, number: usize) -> Result<String> {
         self.index.show(number, self.key_names.iter().copied())
     }
+}
+
+/// A stored time that no zone has reached is a mistake, and must not outrank its correction.
+fn without_future(values: &ArrayRef) -> Result<ArrayRef, ArrowError> {
+    if !values.data_type().is_temporal() {
+        return Ok(values.clone());
+    }
+    let latest = TimestampMicrosecondArray::from(vec![(Utc::now() + TimeDelta::hours(14)).timestamp_micros()]);
+    nullif(values, &gt(values, &Scalar::new(cast(&latest, values.data_type())?))?)
 }
 
 fn rank(ranks: &Option<Rows>, place: usize) -> &[u8] {

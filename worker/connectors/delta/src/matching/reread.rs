@@ -1,7 +1,10 @@
 //! Finds the staged rows that an earlier batch already brought.
 
-use lakeferry_common::Result;
+use arrow::array::{ArrayRef, BooleanArray, Scalar};
+use arrow::compute::filter;
+use arrow::compute::kernels::cmp::gt;
 use lakeferry_common::target::{Allowance, Reread};
+use lakeferry_common::{Context, Result};
 
 use super::candidates::{self, addresses};
 use super::join::{self, Spool};
@@ -18,7 +21,7 @@ pub fn find(sides: Sides<'_>, reread: &Reread, allowance: Allowance<'_>, changes
     let reading = share(allowance, 4);
 
     let mut in_batch = new_sieve();
-    candidates::all(sides.staged, &cursor, reading, |rows| in_batch.add(&rows[..1]))?;
+    candidates::all(sides.staged, &cursor, reading, |rows| in_batch.add(&not_past(reread, rows, 0)?[..1]))?;
     let (mut in_both, mut old_rows) = (new_sieve(), Spool::new(allowance));
     candidates::sifted(sides.table, (&in_batch, &cursor), &identity, reading, |rows| {
         changes.involved.extend(addresses(&rows).next().map(|row| row.file()));
@@ -26,7 +29,9 @@ pub fn find(sides: Sides<'_>, reread: &Reread, allowance: Allowance<'_>, changes
         old_rows.push(rows)
     })?;
     let mut new_rows = Spool::new(allowance);
-    candidates::sifted(sides.staged, (&in_both, &cursor), &identity, reading, |rows| new_rows.push(rows))?;
+    candidates::sifted(sides.staged, (&in_both, &cursor), &identity, reading, |rows| {
+        new_rows.push(not_past(reread, rows, cursor_part)?)
+    })?;
     drop((in_batch, in_both));
 
     join::in_parts(old_rows, new_rows, identity.len(), allowance, |old_rows, new_rows| {
@@ -48,4 +53,13 @@ pub fn find(sides: Sides<'_>, reread: &Reread, allowance: Allowance<'_>, changes
         }
         Ok(())
     })
+}
+
+/// The rows whose cursor, at `part`, is NULL or no higher than the job has been.
+fn not_past(reread: &Reread, rows: Vec<ArrayRef>, part: usize) -> Result<Vec<ArrayRef>> {
+    let Some(highest) = &reread.highest else { return Ok(rows) };
+    let doing = "comparing rows with the cursor's position";
+    let is_past = gt(&rows[part], &Scalar::new(highest.to_array(rows[part].data_type())?)).or_failed(doing)?;
+    let kept: BooleanArray = is_past.iter().map(|is_past| is_past != Some(true)).collect();
+    rows.iter().map(|values| filter(values, &kept).or_failed(doing)).collect()
 }

@@ -168,6 +168,22 @@ impl Table {
         version - self.snapshot.log_segment().checkpoint_version.unwrap_or(0) >= interval
     }
 
+    /// Whether the commit at `version` redefined a partitioned table, and its checkpoint was never written.
+    /// Until one is, some readers parse the removed files' partition values by the new types.
+    pub fn owes_checkpoint_for(&self, version: Version) -> Result<bool> {
+        #[derive(serde::Deserialize)]
+        struct Line {
+            #[serde(rename = "metaData")]
+            metadata: Option<serde::de::IgnoredAny>,
+        }
+        let checkpointed = self.version() - self.commits_since_checkpoint();
+        if version <= checkpointed || self.metadata().partition_columns().is_empty() {
+            return Ok(false);
+        }
+        let commit = self.folder.child(LOG_FOLDER).read(&actions::commit_file_name(version))?.unwrap_or_default();
+        Ok(actions::decode_lines::<Line>(&commit)?.iter().any(|line| line.metadata.is_some()))
+    }
+
     pub fn checkpoint(&self) -> Result<()> {
         let protocol = features::protocol_for_checkpoint(self.protocol())?;
         let root = self.snapshot.table_root().clone();

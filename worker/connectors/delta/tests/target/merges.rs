@@ -19,7 +19,7 @@ fn merge() -> Write {
 }
 
 fn append_unseen() -> Write {
-    Write::Append { reread: Some(Reread { cursor: 0, identity: vec![0] }) }
+    Write::Append { reread: Some(Reread { cursor: 0, highest: None, identity: vec![0] }) }
 }
 
 #[test]
