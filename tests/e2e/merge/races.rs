@@ -10,7 +10,7 @@ const REWRITING: [&str; 2] = ["--deletion-vectors", "false"];
 
 /// Runs `meanwhile` once the merge has written its files, and before it commits them.
 fn race(job: &Job, options: &[&str], meanwhile: impl FnOnce()) -> Outcome {
-    let mut merge = job.merge(options).args(["-v"]).env("FAILPOINTS", "delta-before-commit=1*sleep(1000)").spawn();
+    let mut merge = job.merge(options).args(["-v"]).env("FAILPOINTS", "delta-before-commit=1*sleep(2000)").spawn();
     merge.wait_for_line("committing version");
     merge.signal(Signal::Stop);
     meanwhile();

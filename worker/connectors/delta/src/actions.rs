@@ -1,6 +1,7 @@
 //! The lines of a commit file, as far as they are written or read here.
 
 use std::collections::BTreeMap;
+use std::sync::Arc;
 
 use delta_kernel::Version;
 use delta_kernel::actions::{Metadata, Protocol};
@@ -81,7 +82,7 @@ pub struct Add {
     #[serde(default)]
     pub data_change: bool,
     #[serde(skip_serializing_if = "Option::is_none")]
-    pub stats: Option<String>,
+    pub stats: Option<Arc<str>>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub deletion_vector: Option<DeletionVector>,
     #[serde(flatten)]

@@ -1,5 +1,7 @@
 //! A data file of a table, or one that is about to be.
 
+use std::sync::Arc;
+
 use lakeferry_common::Result;
 use lakeferry_storage::{Folder, ParquetReader};
 use serde::Deserialize;
@@ -16,7 +18,7 @@ pub struct LiveFile {
     pub rows: u64,
     pub partition_values: PartitionValues,
     /// As JSON. Other writers may leave them out.
-    pub statistics: Option<String>,
+    pub statistics: Option<Arc<str>>,
     pub deletion_vector: Option<DeletionVector>,
     pub row_ids: RowIds,
     /// In milliseconds. `None` until it is committed.
@@ -33,7 +35,7 @@ impl LiveFile {
             size,
             rows,
             partition_values,
-            statistics: Some(statistics),
+            statistics: Some(statistics.into()),
             deletion_vector: None,
             row_ids: RowIds::default(),
             modified: None,
@@ -82,7 +84,7 @@ impl LiveFile {
         let stored = self.rows + self.deleted_rows();
         Self {
             rows: stored - vector.cardinality,
-            statistics: Some(statistics::loosened(self.statistics.as_deref(), stored)),
+            statistics: Some(statistics::loosened(self.statistics.as_deref(), stored).into()),
             deletion_vector: Some(vector),
             ..self.clone()
         }

@@ -1,7 +1,7 @@
 //! Spreads blocking work over the processor's cores.
 
 use std::sync::atomic::{AtomicUsize, Ordering};
-use std::sync::{Mutex, MutexGuard, PoisonError};
+use std::sync::{LazyLock, Mutex, MutexGuard, PoisonError};
 
 use lakeferry_common::Result;
 use tokio::runtime::Handle;
@@ -11,9 +11,8 @@ const LEAST_PER_THREAD: usize = 8 << 20;
 
 /// How many threads should share `memory`.
 pub fn threads_for(memory: usize) -> usize {
-    let cores = || std::thread::available_parallelism().map_or(1, usize::from);
-    static CORES: std::sync::OnceLock<usize> = std::sync::OnceLock::new();
-    (memory / LEAST_PER_THREAD).clamp(1, *CORES.get_or_init(cores))
+    static CORES: LazyLock<usize> = LazyLock::new(|| std::thread::available_parallelism().map_or(1, usize::from));
+    (memory / LEAST_PER_THREAD).clamp(1, *CORES)
 }
 
 /// The results are in the order of `items`. After a failure, no further item is begun.

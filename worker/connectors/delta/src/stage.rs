@@ -77,7 +77,7 @@ impl Stage for DeltaStage {
         let staged = |file: LiveFile| {
             let detail = FileDetail {
                 layout,
-                statistics: file.statistics.unwrap_or_default(),
+                statistics: file.statistics.as_deref().unwrap_or_default().to_owned(),
                 partition_values: file.partition_values,
             };
             StagedFile { name: file.path, rows: file.rows, bytes: file.size, detail: Opaque::new(&detail) }

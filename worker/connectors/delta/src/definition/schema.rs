@@ -24,8 +24,11 @@ pub fn replaced(table: Option<&Table>, columns: &[Column], layout: &Layout) -> R
 pub fn evolved(table: &Table, columns: &[Column], layout: &Layout) -> Result<Vec<StructField>> {
     let mut fields: Vec<_> = table.fields().cloned().collect();
     if layout.is_mapped() && table.mapping_mode() == ColumnMappingMode::None {
-        fields =
-            table.fields().zip(StoredColumn::newly_mapped(table)).map(|(it, as_)| mapped(it.clone(), &as_)).collect();
+        fields = table
+            .fields()
+            .zip(StoredColumn::newly_mapped(table))
+            .map(|(field, stored)| mapped(field.clone(), &stored))
+            .collect();
     }
     for (column, stored) in columns.iter().zip(&layout.columns) {
         let data_type = types::to_delta(&column.ty)?;

@@ -131,6 +131,9 @@ impl Editor<'_> {
         let half = share(self.allowance, 2 * threads);
         let written = parallel::map(&groups, threads, |group| {
             let mut writer = self.writer(files.folder, &self.definition.shape, half.memory);
+            if !files.shape.widens() {
+                writer = writer.in_partition(files.files[group[0]].partition_values.clone());
+            }
             group.iter().try_for_each(|file| files.read_rest(*file, gone, half, &mut |rows| writer.write(&rows)))?;
             writer.finish()
         })?;

@@ -4,12 +4,12 @@
 use std::hash::Hasher;
 use std::sync::Arc;
 
-use arrow::array::{Array, ArrayRef, ArrowPrimitiveType, AsArray, ListArray};
+use arrow::array::{Array, ArrayRef, ArrowPrimitiveType, AsArray, ListArray, new_empty_array};
 use arrow::datatypes::{
     DataType, Date32Type, Decimal128Type, Float32Type, Float64Type, Int16Type, Int32Type, Int64Type,
     TimestampMicrosecondType,
 };
-use arrow::row::{RowConverter, Rows, SortField};
+use arrow::row::{Row, RowConverter, Rows, SortField};
 use foldhash::SharedSeed;
 use foldhash::fast::FoldHasher;
 use hashbrown::HashTable;
@@ -148,9 +148,9 @@ impl KeyIndex {
     /// The number of each row's key.
     pub fn insert(&mut self, columns: &[ArrayRef]) -> Result<Vec<usize>> {
         let Self { numbers, keys, types } = self;
-        *types = columns.iter().map(|values| arrow::array::new_empty_array(values.data_type())).collect();
+        *types = columns.iter().map(|values| new_empty_array(values.data_type())).collect();
         let rows = comparable(columns)?;
-        let number = |(hash, key): (u64, arrow::row::Row<'_>)| match numbers.entry(
+        let number = |(hash, key): (u64, Row<'_>)| match numbers.entry(
             hash,
             |known| keys.get(*known) == key.data(),
             |known| keys.hash(*known),

@@ -6,6 +6,7 @@ use arrow::array::{Array, ArrayRef};
 use lakeferry_common::target::{Allowance, Slice};
 use lakeferry_common::{Error, Result};
 use lakeferry_sql::Predicate;
+use roaring::RoaringTreemap;
 
 use super::{Changes, Sides};
 use crate::parallel::lock;
@@ -40,7 +41,7 @@ pub fn find(sides: Sides<'_>, slice: &Slice, allowance: Allowance<'_>, changes: 
     sides.table.search(allowance, may_match, |file, reader, row_group| {
         // A row that has been deleted must not be able to fail the predicate.
         let live = reader.live_in(row_group);
-        let (mut ahead, mut matched) = (live.iter(), roaring::RoaringTreemap::new());
+        let (mut ahead, mut matched) = (live.iter(), RoaringTreemap::new());
         for rows in reader.rows(&columns, &live) {
             allowance.cancel.check()?;
             let matches = evaluate(&rows?)?;

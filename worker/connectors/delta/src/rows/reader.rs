@@ -148,7 +148,7 @@ impl<'a> FileReader<'a> {
             Origin::Absent => Ok(new_null_array(data_type, batch.num_rows())),
         };
         let values = values.or_failed(format_args!("reading the Delta table's column '{}'", column.name))?;
-        column.widened_to.as_ref().map_or(Ok(values.clone()), |wider| widen(&values, wider))
+        if let Some(wider) = &column.widened_to { widen(&values, wider) } else { Ok(values) }
     }
 }
 

@@ -31,6 +31,8 @@ pub struct RowWriter {
     /// In the order in which they first came.
     partitions: Vec<PartitionValues>,
     numbers: HashMap<Box<[u8]>, u32>,
+    /// All rows are in the first partition.
+    is_unmixed: bool,
     first: Option<ParquetWriter>,
     waiting: Buckets,
     files: Vec<LiveFile>,
@@ -50,7 +52,8 @@ impl RowWriter {
         };
         let stored: Vec<_> = shape.all_columns().into_iter().filter(is_stored).collect();
         let fields: Vec<_> = stored.iter().map(|place| shape.columns[*place].field.clone()).collect();
-        let memory = if shape.partition_by.is_empty() { memory } else { memory / 2 };
+        let is_unmixed = shape.partition_by.is_empty();
+        let memory = if is_unmixed { memory } else { memory / 2 };
         Self {
             folder,
             shape,
@@ -58,12 +61,19 @@ impl RowWriter {
             schema: Arc::new(Schema::new(fields)),
             memory,
             next_name: Arc::new(next_name),
-            partitions: Vec::new(),
+            partitions: Vec::from_iter(is_unmixed.then(PartitionValues::new)),
+            is_unmixed,
             numbers: HashMap::new(),
             first: None,
             waiting: Buckets::new(memory),
             files: Vec::new(),
         }
+    }
+
+    /// For rows that all come from one partition. It keeps its text, which matters for a timestamp
+    /// without a zone: Spark reads that in its session's.
+    pub fn in_partition(self, values: PartitionValues) -> Self {
+        Self { partitions: vec![values], is_unmixed: true, ..self }
     }
 
     /// Takes all of the shape's columns. Blocks while storage is behind.
@@ -100,10 +110,9 @@ impl RowWriter {
         Ok(self.files)
     }
 
-    /// The partition of each row, or nothing if the table has only one.
+    /// The partition of each row, or nothing if there is only one.
     fn number_partitions(&mut self, columns: &[ArrayRef]) -> Result<Vec<u32>> {
-        if self.shape.partition_by.is_empty() {
-            self.partitions.resize_with(1, PartitionValues::new);
+        if self.is_unmixed {
             return Ok(Vec::new());
         }
         let values: Vec<_> = self.shape.partition_by.iter().map(|place| columns[*place].clone()).collect();

@@ -52,6 +52,6 @@ pub fn remember(folder: &Folder, segment: &LogSegment, state: &Arc<State>) {
 
 fn bytes_of(segment: &LogSegment, state: &State) -> usize {
     let entries = segment.listed.ascending_commit_files.len() + state.transactions.len() / 3 + state.files.len();
-    let statistics: usize = state.files.iter().filter_map(|file| file.stats.as_ref()).map(String::len).sum();
+    let statistics: usize = state.files.iter().filter_map(|file| file.stats.as_deref()).map(str::len).sum();
     entries * ENTRY_BYTES + statistics + state.metadata.schema_string().len()
 }
