@@ -62,7 +62,9 @@ fn select(results: &str, scan: &Scan, range: &Range) -> Result<String> {
             Some((ColumnType::Text, "" | "ANY" | "any")) => {
                 format!("({is_new} OR typeof({}) <> 'text')", Sqlite.identifier(&since.cursor))
             }
-            Some((ColumnType::Date | ColumnType::Timestamp | ColumnType::TimestampTz, _)) => format!("coalesce({is_new}, 1)"),
+            Some((ColumnType::Date | ColumnType::Timestamp | ColumnType::TimestampTz, _)) => {
+                format!("coalesce({is_new}, 1)")
+            }
             _ => is_new,
         });
     }

@@ -111,7 +111,8 @@ impl Pending<'_> {
 
     fn copy_rows(&self, files: &[LiveFile], allowance: Allowance<'_>) -> Result<Vec<LiveFile>> {
         let sources = FileSet { folder: self.folder(), shape: &self.shape, files };
-        let mut writer = RowWriter::new(self.folder().clone(), self.shape.clone(), allowance.memory / 2, output_name);
+        let mut writer = RowWriter::new(self.folder().clone(), self.shape.clone(), allowance.memory / 2, output_name)
+            .in_partition(files[0].partition_values.clone());
         for file in 0..files.len() {
             sources.read_rest(file, &RowSet::default(), share(allowance, 4), &mut |rows| writer.write(&rows))?;
         }
