@@ -3,6 +3,7 @@
 use crate::harness::*;
 
 const TABLES: [&str; 4] = ["big", "small_1", "small_2", "small_3"];
+const SLOWLY: &str = "batch-read=sleep(800)";
 const SMALL_CHUNKS: [&str; 2] = ["--chunk-size", "200KB"];
 
 /// A copy to MinIO that is under way, slowly enough for a fault to hit it.
@@ -17,14 +18,16 @@ struct Copy {
 impl Copy {
     /// Two workers read in the east, and send their rows to the one that writes in the west.
     fn across_regions() -> Self {
-        Self::start(["east", "east", "west"], &["--source-region", "east", "--target-region", "west"])
+        // A killed worker's connections count until its lease ends, and must leave room for a new one's.
+        let options = ["--source-region", "east", "--target-region", "west", "--max-connections", "16"];
+        Self::start(["east", "east", "west"], &options)
     }
 
     fn start(regions: [&str; 3], options: &[&str]) -> Self {
         let (database, bucket, cluster) = (shop(), Bucket::new(), Cluster::new(3, &["--lease-timeout", "4s"]));
         let start = |(number, region)| {
             let worker = cluster.worker(&format!("worker-{number}")).args(["--region", region]);
-            cluster.join(worker.env("FAILPOINTS", "batch-read=sleep(400)"))
+            cluster.join(worker.env("FAILPOINTS", SLOWLY))
         };
         let workers = regions.into_iter().enumerate().map(start).collect();
         let sync = cluster.sync(&database, &bucket.url).args(SMALL_CHUNKS).args(options).spawn();
@@ -100,7 +103,7 @@ fn each_reader_is_killed_in_turn_and_the_snapshot_outlives_them() {
     let mut copy = Copy::across_regions();
     copy.database.execute("CREATE SCHEMA kept; CREATE TABLE kept.big AS TABLE big; DELETE FROM big WHERE id % 2 = 0");
     for next in ["late-1", "late-2"] {
-        let worker = copy.cluster.worker(next).args(["--region", "east"]).env("FAILPOINTS", "batch-read=sleep(400)");
+        let worker = copy.cluster.worker(next).args(["--region", "east"]).env("FAILPOINTS", SLOWLY);
         let worker = copy.cluster.join(worker);
         eventually("it reads", || copy.cluster.worker_status(&worker.address).unwrap()["rows_extracted"] != 0);
         copy.workers.push(worker);
