@@ -27,7 +27,7 @@ pub(super) fn run(report: &JobReport) -> String {
     let of = if copied < report.tables.len() { format!("{copied} of ") } else { String::new() };
     let JobSummary { job, status, seconds, rows, tables: total, .. } = report.summary();
     format!(
-        "{tables}Job {job}: {status}. {of}{}, {}, {seconds:.1} s.\n",
+        "{tables}Job {job}: {status}. {of}{}, {}, {seconds:.2} s.\n",
         counted(total, "table"),
         counted(rows as usize, "row")
     )
