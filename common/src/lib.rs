@@ -7,6 +7,7 @@ pub mod ids;
 pub mod job;
 pub mod json;
 pub mod location;
+mod lock;
 pub mod names;
 pub mod net;
 pub mod protocol;
@@ -22,3 +23,4 @@ pub mod widen;
 
 pub use cancel::Cancel;
 pub use error::{Context, Error, ErrorKind, Result, with_causes};
+pub use lock::lock;

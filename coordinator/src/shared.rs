@@ -1,6 +1,6 @@
 //! What the Raft thread writes and the API reads.
 
-use std::sync::{Mutex, MutexGuard, PoisonError};
+use std::sync::{Mutex, MutexGuard};
 use std::time::Instant;
 
 use lakeferry_common::ids::{LogIndex, NodeId};
@@ -40,6 +40,6 @@ impl Shared {
     }
 
     pub fn view(&self) -> MutexGuard<'_, View> {
-        self.view.lock().unwrap_or_else(PoisonError::into_inner)
+        lakeferry_common::lock(&self.view)
     }
 }

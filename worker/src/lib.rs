@@ -111,8 +111,3 @@ impl Counters {
         }
     }
 }
-
-/// A panic while a lock was held leaves nothing half-done in what these locks guard.
-fn lock<T>(mutex: &std::sync::Mutex<T>) -> std::sync::MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(std::sync::PoisonError::into_inner)
-}

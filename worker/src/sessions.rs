@@ -4,14 +4,14 @@ use std::collections::HashMap;
 use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 
-use lakeferry_common::Result;
 use lakeferry_common::ids::{Epoch, JobName, RunId};
 use lakeferry_common::job::JobSpec;
 use lakeferry_common::location::Location;
 use lakeferry_common::source::{Resolve, Snapshot, Source, SourceConfig};
 use lakeferry_common::target::{Target, TargetConfig};
+use lakeferry_common::{Result, lock};
 
-use crate::{Secrets, lock, registry};
+use crate::{Secrets, registry};
 
 const TARGET_KEPT_IDLE: Duration = Duration::from_secs(60);
 

@@ -1,6 +1,6 @@
 //! Calls to whichever coordinator leads.
 
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::{Arc, Mutex, MutexGuard};
 use std::time::{Duration, Instant};
 
 use lakeferry_proto::Document;
@@ -102,7 +102,7 @@ impl CoordinatorClient {
     }
 
     fn known(&self) -> MutexGuard<'_, Known> {
-        self.known.lock().unwrap_or_else(PoisonError::into_inner)
+        crate::lock(&self.known)
     }
 
     fn likeliest_leader(&self) -> (usize, (String, Link)) {

@@ -11,7 +11,7 @@ use futures::{Stream, StreamExt, stream};
 use lakeferry_common::net::{Dialer, Link, MAX_MESSAGE_BYTES, describe};
 use lakeferry_common::schema::arrow_schema;
 use lakeferry_common::target::{Stage, StagedFile};
-use lakeferry_common::{Cancel, Context, Error, Result, json};
+use lakeferry_common::{Cancel, Context, Error, Result, json, lock};
 use tokio::runtime::Handle;
 use tokio::sync::{mpsc, oneshot};
 use tokio::task::JoinHandle;
@@ -19,7 +19,6 @@ use tokio_stream::wrappers::ReceiverStream;
 use tonic::Status;
 
 use super::{END_OF_ROWS, StageRequest};
-use crate::lock;
 
 /// The other workers' Flight services.
 pub struct Stagers {

@@ -10,11 +10,10 @@ use lakeferry_common::rows::{OnUnfit, RowRules, RowTally, Rows};
 use lakeferry_common::source::{Chunk, Snapshot};
 use lakeferry_common::target::{Stage, StageSlot};
 use lakeferry_common::telemetry::METRICS;
-use lakeferry_common::{Error, ErrorKind, Result};
+use lakeferry_common::{Error, ErrorKind, Result, lock};
 use tokio::runtime::Handle;
 
 use super::TaskContext;
-use crate::lock;
 use crate::stage::{self, StageRequest};
 
 pub async fn run(task: &Arc<TaskContext>, mut order: Extract) -> Result<Outcome> {

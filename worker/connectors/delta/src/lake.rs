@@ -11,14 +11,13 @@ use lakeferry_common::target::{
     Allowance, Batch, Commit, Existing, Prepared, Stage, StageSlot, TableSettings, Target, TargetConfig, TargetTable,
     Write,
 };
-use lakeferry_common::{Error, Result};
+use lakeferry_common::{Error, Result, lock};
 use lakeferry_storage::Folder;
 use percent_encoding::percent_decode_str;
 
 use crate::cleanup::{self, Committed};
 use crate::definition::properties;
 use crate::layout::Layout;
-use crate::parallel::lock;
 use crate::run_note::RunNote;
 use crate::stage::DeltaStage;
 use crate::table::Table;

@@ -1,9 +1,9 @@
 //! Spreads blocking work over the processor's cores.
 
 use std::sync::atomic::{AtomicUsize, Ordering};
-use std::sync::{LazyLock, Mutex, MutexGuard, PoisonError};
+use std::sync::{LazyLock, Mutex, PoisonError};
 
-use lakeferry_common::Result;
+use lakeferry_common::{Result, lock};
 use tokio::runtime::Handle;
 
 /// With less, a thread's row groups and reads would be too small to pay.
@@ -41,9 +41,4 @@ pub fn map<'a, T: Sync, R: Send>(
     let mut done = done.into_inner().unwrap_or_else(PoisonError::into_inner);
     done.sort_by_key(|(place, _)| *place);
     done.into_iter().map(|(_, result)| result).collect()
-}
-
-/// For values that a panic does not leave half-changed, or that it takes down with it.
-pub fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }

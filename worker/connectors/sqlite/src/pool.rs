@@ -40,7 +40,7 @@ impl Pool {
     }
 
     fn idle(&self) -> MutexGuard<'_, Vec<Connection>> {
-        self.idle.lock().unwrap_or_else(PoisonError::into_inner)
+        lakeferry_common::lock(&self.idle)
     }
 }
 

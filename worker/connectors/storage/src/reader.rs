@@ -2,7 +2,7 @@
 
 use std::io::Cursor;
 use std::ops::Range;
-use std::sync::{Arc, Mutex, OnceLock, PoisonError};
+use std::sync::{Arc, Mutex, OnceLock};
 
 use arrow::array::RecordBatch;
 use arrow::datatypes::{DataType, FieldRef, Schema, SchemaRef, TimeUnit};
@@ -195,7 +195,7 @@ impl Windows {
     fn bytes_from(&self, start: u64, length: u64) -> Result<Bytes, ParquetError> {
         let (span, window) = (self.chunks.iter().find(|(span, _)| span.contains(&start)))
             .ok_or_else(|| ParquetError::General("a page lies outside its column".to_owned()))?;
-        let mut window = window.lock().unwrap_or_else(PoisonError::into_inner);
+        let mut window = lakeferry_common::lock(window);
         if let Some(held) = window.from(&(start..span.end.min(start + length))) {
             return Ok(held);
         }

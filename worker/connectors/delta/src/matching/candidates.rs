@@ -6,11 +6,10 @@ use arrow::array::{Array, ArrayRef, AsArray, UInt32Array, UInt64Array};
 use arrow::compute::take_arrays;
 use arrow::datatypes::UInt64Type;
 use lakeferry_common::target::Allowance;
-use lakeferry_common::{Context, Result};
+use lakeferry_common::{Context, Result, lock};
 use roaring::RoaringTreemap;
 
 use super::sieve::Sieve;
-use crate::parallel::lock;
 use crate::rows::{Address, FileReader, FileSet};
 
 /// The rows that [`all`] and [`sifted`] give have one more column, which holds these.

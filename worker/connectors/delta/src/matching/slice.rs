@@ -4,12 +4,11 @@ use std::sync::Mutex;
 
 use arrow::array::{Array, ArrayRef};
 use lakeferry_common::target::{Allowance, Slice};
-use lakeferry_common::{Error, Result};
+use lakeferry_common::{Error, Result, lock};
 use lakeferry_sql::Predicate;
 use roaring::RoaringTreemap;
 
 use super::{Changes, Sides};
-use crate::parallel::lock;
 use crate::rows::{Bounds, FileReader};
 
 pub fn find(sides: Sides<'_>, slice: &Slice, allowance: Allowance<'_>, changes: &mut Changes) -> Result<()> {

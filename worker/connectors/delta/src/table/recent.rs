@@ -9,7 +9,7 @@ use delta_kernel::log_segment::LogSegment;
 use lakeferry_storage::Folder;
 
 use super::replay::State;
-use crate::parallel::lock;
+use lakeferry_common::lock;
 
 /// Room for a few thousand small tables, which are the ones that it matters for.
 const MAX_BYTES: usize = 8 << 20;

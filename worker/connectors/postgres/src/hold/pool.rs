@@ -79,7 +79,7 @@ impl Pool {
     }
 
     fn state(&self) -> MutexGuard<'_, State> {
-        self.state.lock().unwrap_or_else(PoisonError::into_inner)
+        lakeferry_common::lock(&self.state)
     }
 
     pub fn note_in_the_way(&self, reader: BackendId) {
