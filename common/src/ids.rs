@@ -74,6 +74,26 @@ counter!(
     /// A position in the Raft log.
     LogIndex(u64)
 );
+counter!(
+    /// A place in a source's change log. Later places are higher, by about the bytes between them.
+    LogPosition(u64)
+);
+counter!(
+    /// A job's cuts through its source's change log count from 1.
+    CutNumber(u64)
+);
+counter!(
+    /// A column within its source table, whatever it is named.
+    ColumnId(u32)
+);
+counter!(
+    /// Names one request to catch up with the source. Each gets a higher one than all before it.
+    Probe(u64)
+);
+random_id!(
+    /// One unbroken history of a job's change log. Positions from two of them cannot be compared.
+    StreamId
+);
 random_id!(
     /// One run of a job. A resumed run keeps its id.
     RunId

@@ -1,5 +1,6 @@
 //! What the coordinator, the workers and the connectors share.
 
+pub mod batches;
 mod cancel;
 pub mod cursor;
 mod error;
@@ -8,11 +9,13 @@ pub mod job;
 pub mod json;
 pub mod location;
 mod lock;
+pub mod log;
 pub mod names;
 pub mod net;
 pub mod protocol;
 pub mod rows;
 pub mod schema;
+pub mod shelf;
 pub mod source;
 pub mod store;
 pub mod target;

@@ -7,6 +7,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::ids::Digest;
 use crate::json::Opaque;
+use crate::log::LogSource;
 use crate::rows::Rows;
 use crate::schema::{Column, ColumnType, TableName};
 use crate::{Cancel, Result};
@@ -18,6 +19,8 @@ pub type Resolve = Arc<dyn Fn() -> Result<String> + Send + Sync>;
 #[derive(Clone)]
 pub struct SourceConfig {
     pub location: Resolve,
+    /// A read replica of it, which serves every snapshot.
+    pub replica: Option<Resolve>,
     /// A snapshot uses one connection for itself and one for each call that runs at the same time.
     /// When this is 1, calls share the snapshot's own connection.
     pub max_connections: u32,
@@ -32,6 +35,11 @@ pub trait Source: Send + Sync {
     /// Takes a hold on a snapshot that others hold, by any of their tokens.
     /// Fails with `SnapshotLost` if none of them is alive.
     fn join(&self, tokens: &[SnapshotToken], cancel: &Cancel) -> Result<Box<dyn Snapshot>>;
+
+    /// `None` if it has no change log.
+    fn log(&self) -> Option<&dyn LogSource> {
+        None
+    }
 }
 
 /// The source at one instant. Holds no table's lock between calls.

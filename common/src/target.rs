@@ -2,18 +2,19 @@
 //! Every call blocks, and runs on a thread of its own inside the Tokio runtime's context.
 
 use std::collections::BTreeMap;
+use std::sync::Arc;
 
-use arrow::array::RecordBatch;
+use arrow::array::{ArrayRef, RecordBatch};
 use serde::{Deserialize, Serialize};
 
+use crate::batches::Spill;
 use crate::cursor::CursorValue;
 use crate::ids::{BatchId, BatchNumber, Digest, Epoch, JobName, RunId};
 use crate::json::Opaque;
 use crate::schema::{Column, ColumnType, TableName};
+use crate::shelf::Shelf;
 use crate::source::{Filter, Resolve, SourceColumn};
 use crate::{Cancel, Result};
-
-pub const MAX_POSITION_BYTES: usize = 512;
 
 /// What a connector is opened with. Opening writes nothing.
 #[derive(Clone)]
@@ -25,6 +26,9 @@ pub struct TargetConfig {
 pub trait Target: Send + Sync {
     /// The table's real location or name. It depends on nothing but `table`.
     fn locate(&self, table: &TableName) -> String;
+
+    /// The table as it is, or `None` if there is none.
+    fn inspect(&self, table: &TableName) -> Result<Option<Existing>>;
 
     /// Looks at the table and works out how to store `columns` in it. Changes nothing.
     /// Fails, naming the feature, if the table is one that it cannot write correctly.
@@ -49,6 +53,27 @@ pub trait Target: Send + Sync {
     /// The same step gives the table the batch's new columns and wider types, and its settings.
     /// If someone else writes to the table meanwhile, the work is checked and done again.
     fn commit(&self, batch: &Batch, allowance: Allowance<'_>) -> Result<Commit>;
+
+    /// Commits a batch whose write is [`Write::Change`], with the same promises as [`Target::commit`].
+    /// The table has exactly the batch's columns, in its order and types.
+    fn change(&self, batch: &Batch, change: Change<'_>, allowance: Allowance<'_>) -> Result<Commit>;
+
+    /// Gives the table other columns and keeps its rows, with the same promises as [`Target::commit`].
+    /// Like a change, it conflicts if the table has lost the position that came with `previous`.
+    fn alter(&self, alteration: &Alteration, allowance: Allowance<'_>) -> Result<Commit>;
+
+    /// Hands on the whole rows that are `wanted`, or else all, in no order. It may hand on others too, but
+    /// none twice. The table is as for [`Target::change`].
+    fn fetch(
+        &self,
+        table: &TargetTable,
+        wanted: Option<Named<'_>>,
+        allowance: Allowance<'_>,
+        sink: &mut (dyn FnMut(Vec<ArrayRef>) -> Result<()> + Send),
+    ) -> Result<()>;
+
+    /// One of the job's own folders. Nothing else deletes from it.
+    fn shelf(&self, name: &str) -> Result<Arc<dyn Shelf>>;
 
     /// Compacts the table if its appends and merges have made that worthwhile. Changes no row.
     fn maintain(&self, table: &TableName, allowance: Allowance<'_>) -> Result<()>;
@@ -104,6 +129,49 @@ pub enum Write {
     /// The table's rows that match are deleted, and the batch's rows, which must all match, are added.
     ReplaceSlice(Slice),
     Merge(Merge),
+    /// The net effect of a change log. Its columns get the names that `Replace` would give them. They
+    /// can be prepared whatever the table has, but staged only once it has just these.
+    Change,
+}
+
+/// Rows, by their values in some columns. NULL equals NULL and NaN equals NaN, but the two zeros differ.
+#[derive(Clone, Copy)]
+pub struct Named<'a> {
+    pub columns: &'a [ColumnIndex],
+    /// Has an array for each of those.
+    pub values: &'a Spill,
+}
+
+/// What a batch does beside adding its rows.
+#[derive(Clone, Copy)]
+pub struct Change<'a> {
+    /// Each takes one equal row out of the table, if there is one left.
+    pub deletes: Named<'a>,
+    /// Those columns are a key: no value of it is among the deletes and the batch's rows twice, and a row
+    /// of the batch replaces the table's row with its key. A key that the table has twice loses both rows.
+    pub is_keyed: bool,
+    /// Nothing is committed unless just so many of the batch's rows replace one.
+    pub must_update: Option<u64>,
+    /// Nothing is committed unless every delete takes a row out.
+    pub must_delete: bool,
+}
+
+pub struct Alteration {
+    pub table: TableName,
+    /// All that the table is to have, in order, with names from [`Target::prepare`].
+    pub columns: Vec<(Column, Origin)>,
+    pub previous: Marker,
+    pub marker: Marker,
+    pub position: Opaque,
+}
+
+/// Where a column's values in the table's present rows come from.
+#[derive(Clone, Debug)]
+pub enum Origin {
+    /// The table's column of this name, whose type the new one holds.
+    Column(String),
+    /// One value, as an array. A column of the same name that the table has or had leaves no trace.
+    Value(ArrayRef),
 }
 
 /// The batch may hold rows that an earlier one brought. Each of the table's rows that is equal to
@@ -183,6 +251,9 @@ pub struct Existing {
     pub position: Option<Opaque>,
     /// The type is `None` where no `ColumnType` matches it.
     pub columns: Vec<(String, Option<ColumnType>)>,
+    pub rows: u64,
+    /// Where the target has versions.
+    pub version: Option<u64>,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -233,7 +304,7 @@ pub struct Batch {
     /// The marker that it was planned on.
     pub previous: Option<Marker>,
     pub marker: Marker,
-    /// How far the source has been read with this batch. At most [`MAX_POSITION_BYTES`].
+    /// How far the source has been read with this batch. It is short.
     pub position: Option<Opaque>,
     /// A resumed `Replace` may list files that an earlier batch already put in the table.
     pub files: Vec<StagedFile>,
@@ -256,4 +327,6 @@ pub enum Commit {
     Conflict,
     /// A staged file is gone or has another size: stage again.
     FilesMissing,
+    /// The table does not hold the rows that a [`Change`] must find.
+    Unexpected,
 }

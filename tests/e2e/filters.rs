@@ -156,7 +156,8 @@ fn setup(postgres: &Database) -> String {
 /// The table `wide` as a copy reads it, with the columns that `is_widened` names as text.
 fn copied(postgres: &Database, is_widened: fn(&str) -> bool) -> (Vec<SourceColumn>, RecordBatch) {
     let (url, cancel) = (postgres.url.clone(), Cancel::default());
-    let config = SourceConfig { location: Arc::new(move || Ok(url.clone())), max_connections: 2, parallel: 1 };
+    let config =
+        SourceConfig { location: Arc::new(move || Ok(url.clone())), replica: None, max_connections: 2, parallel: 1 };
     let runtime = tokio::runtime::Runtime::new().unwrap();
     let _context = runtime.enter();
     let snapshot = lakeferry_postgres::open(config).unwrap().snapshot(&cancel).unwrap();

@@ -49,6 +49,7 @@ impl Sessions {
         }
         let source = registry::open_source(SourceConfig {
             location: self.resolver(&job.source),
+            replica: None,
             max_connections: job.max_connections,
             parallel: self.slots.min(job.parallel.unwrap_or(u32::MAX)),
         })?;

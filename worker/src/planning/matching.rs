@@ -55,7 +55,7 @@ impl Sides<'_> {
     /// Refuses a write whose rows could not be matched, and gives the columns that must not become text later.
     pub fn check(&self, write: &Write) -> Result<Vec<ColumnIndex>> {
         let matched = match write {
-            Write::Replace | Write::Append { reread: None } => Vec::new(),
+            Write::Replace | Write::Change | Write::Append { reread: None } => Vec::new(),
             Write::Append { reread: Some(reread) } => reread.identity.clone(),
             Write::ReplaceSlice(slice) => Predicate::parse(&slice.filter)?.columns(&slice.columns)?,
             Write::Merge(merge) => merge.key.clone(),

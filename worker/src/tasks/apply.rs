@@ -51,7 +51,7 @@ pub fn commit(task: &TaskContext, target: &dyn Target, batch: &Batch) -> Result<
         Commit::Done { version, inserted, updated, deleted, rows } => {
             Ok(Published { version, inserted, updated, deleted, rows })
         }
-        Commit::Conflict => Err("someone else changed the target table"),
+        Commit::Conflict | Commit::Unexpected => Err("someone else changed the target table"),
         Commit::FilesMissing => Err("a staged file has gone missing"),
     })
 }

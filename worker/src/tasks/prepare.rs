@@ -108,7 +108,7 @@ fn describe(target: &dyn Target, plan: &TablePlan, exists: bool) -> TableDesign 
         Write::Replace => "replace",
         Write::Append { .. } => "append",
         Write::ReplaceSlice(_) => "replace slice",
-        Write::Merge(_) => "merge",
+        Write::Merge(_) | Write::Change => "merge",
     };
     TableDesign {
         action: action.to_owned(),

@@ -1,15 +1,17 @@
 //! The [`Target`] itself: finds each table's folder and hands the work on.
 
 use std::collections::{BTreeMap, HashMap};
-use std::sync::Mutex;
+use std::sync::{Arc, Mutex};
 
+use arrow::array::ArrayRef;
 use lakeferry_common::ids::{Digest, JobName, RunId};
 use lakeferry_common::json::Opaque;
 use lakeferry_common::schema::{Column, TableName};
+use lakeferry_common::shelf::Shelf;
 use lakeferry_common::source::Resolve;
 use lakeferry_common::target::{
-    Allowance, Batch, Commit, Existing, Prepared, Stage, StageSlot, TableSettings, Target, TargetConfig, TargetTable,
-    Write,
+    Allowance, Alteration, Batch, Change, Commit, Existing, Named, Prepared, Stage, StageSlot, TableSettings, Target,
+    TargetConfig, TargetTable, Write,
 };
 use lakeferry_common::{Error, Result, lock};
 use lakeferry_storage::Folder;
@@ -18,6 +20,7 @@ use percent_encoding::percent_decode_str;
 use crate::cleanup::{self, Committed};
 use crate::definition::properties;
 use crate::layout::Layout;
+use crate::marker::Record;
 use crate::run_note::RunNote;
 use crate::stage::DeltaStage;
 use crate::table::Table;
@@ -64,6 +67,12 @@ impl Target for Lake {
         names::table_folder(&lock(&self.opened).1, table).to_string()
     }
 
+    fn inspect(&self, table: &TableName) -> Result<Option<Existing>> {
+        let Some(table) = Table::load(&self.folder(table)?)? else { return Ok(None) };
+        let record = marker::read(&table, &self.job)?.map(|record| record.still_true_of(&table)).transpose()?;
+        describe(&table, record).map(Some)
+    }
+
     #[tracing::instrument(level = "debug", name = "delta.prepare", skip_all, fields(%table))]
     fn prepare(
         &self,
@@ -85,11 +94,7 @@ impl Target for Lake {
         let layout = Layout::plan(&named, table, write, settings, record.as_ref())?;
         // So that a property is refused before any row is read.
         properties::wanted(table, settings)?;
-        let existing = table.map(|table| Existing {
-            marker: record.as_ref().map(|record| record.marker),
-            position: record.and_then(|record| record.position),
-            columns: table.fields().map(|field| (field.name.clone(), types::from_delta(&field.data_type))).collect(),
-        });
+        let existing = table.map(|table| describe(table, record)).transpose()?;
         Ok(Prepared { names, layout: Opaque::new(&layout), existing })
     }
 
@@ -116,6 +121,28 @@ impl Target for Lake {
         Ok(outcome.commit)
     }
 
+    fn change(&self, _: &Batch, _: Change<'_>, _: Allowance<'_>) -> Result<Commit> {
+        Err(Error::failed("a Delta table takes no changes yet"))
+    }
+
+    fn alter(&self, _: &Alteration, _: Allowance<'_>) -> Result<Commit> {
+        Err(Error::failed("a Delta table takes no changes yet"))
+    }
+
+    fn fetch(
+        &self,
+        _: &TargetTable,
+        _: Option<Named<'_>>,
+        _: Allowance<'_>,
+        _: &mut (dyn FnMut(Vec<ArrayRef>) -> Result<()> + Send),
+    ) -> Result<()> {
+        Err(Error::failed("a Delta table takes no changes yet"))
+    }
+
+    fn shelf(&self, name: &str) -> Result<Arc<dyn Shelf>> {
+        Ok(Arc::new(self.root()?.child(names::OWN_FOLDER).child(self.job.as_str()).child(name)))
+    }
+
     fn maintain(&self, table: &TableName, allowance: Allowance<'_>) -> Result<()> {
         crate::upkeep::maintain(&self.folder(table)?, allowance)
     }
@@ -139,6 +166,16 @@ impl Target for Lake {
     fn end_run(&self) -> Result<()> {
         self.run_note()?.end()
     }
+}
+
+fn describe(table: &Table, record: Option<Record>) -> Result<Existing> {
+    Ok(Existing {
+        marker: record.as_ref().map(|record| record.marker),
+        position: record.and_then(|record| record.position),
+        columns: table.fields().map(|field| (field.name.clone(), types::from_delta(&field.data_type))).collect(),
+        rows: table.live_files()?.iter().map(|file| file.rows).sum(),
+        version: Some(table.version()),
+    })
 }
 
 pub fn open_root(location: &str) -> Result<Folder> {

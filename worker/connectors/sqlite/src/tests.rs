@@ -41,7 +41,12 @@ impl Sample {
 
 fn snapshot_of(path: &Path) -> Result<Box<dyn Snapshot>> {
     let location = format!("sqlite:{}", path.display());
-    let config = SourceConfig { location: Arc::new(move || Ok(location.clone())), max_connections: 8, parallel: 4 };
+    let config = SourceConfig {
+        location: Arc::new(move || Ok(location.clone())),
+        replica: None,
+        max_connections: 8,
+        parallel: 4,
+    };
     open(config)?.snapshot(&Cancel::default())
 }
 

@@ -8,6 +8,7 @@ mod location;
 mod parquet_file;
 mod reader;
 mod repeats;
+mod shelf;
 mod sink;
 mod tree;
 mod upload;

@@ -67,6 +67,7 @@ impl Entry<'_> {
             Write::ReplaceSlice(slice) => {
                 ("WRITE", &[("mode", "Overwrite"), ("predicate", &slice.filter.text)], &written)
             }
+            Write::Change => ("MERGE", &[("strategy", "changes")], &merged),
             Write::Merge(merge) => match merge.strategy {
                 Strategy::Merge => ("MERGE", &[("strategy", "merge")], &merged),
                 Strategy::Switch => ("MERGE", &[("strategy", "switch")], &merged),

@@ -2,13 +2,13 @@
 
 use arrow::array::{Array, ArrayRef};
 use arrow::compute::interleave;
+use lakeferry_common::batches::keys::KeyIndex;
 use lakeferry_common::target::Write;
 use lakeferry_common::{Context, Error, Result};
 
 use super::Editor;
 use crate::live_file::LiveFile;
 use crate::matching::join::{self, Spool};
-use crate::matching::keys::KeyIndex;
 use crate::matching::{Changes, Sides};
 use crate::rows::share;
 

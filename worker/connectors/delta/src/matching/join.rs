@@ -2,10 +2,8 @@
 
 use arrow::array::{Array, ArrayRef};
 use lakeferry_common::Result;
+use lakeferry_common::batches::{Buckets, bytes_of, keys};
 use lakeferry_common::target::Allowance;
-
-use super::keys;
-use crate::rows::{Buckets, bytes_of};
 
 /// What an index takes for each row beside the key's bytes, with room for its tables to grow.
 const INDEXED_ROW_BYTES: usize = 96;

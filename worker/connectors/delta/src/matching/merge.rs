@@ -8,12 +8,12 @@ use arrow::compute::{cast, nullif};
 use arrow::error::ArrowError;
 use arrow::row::Rows;
 use chrono::{TimeDelta, Utc};
+use lakeferry_common::batches::keys::{self, KeyIndex};
 use lakeferry_common::target::{Allowance, Merge};
 use lakeferry_common::{Context, Error, Result};
 
 use super::candidates::{self, addresses};
 use super::join::{self, Part, Spool};
-use super::keys::{self, KeyIndex};
 use super::sieve::Sieve;
 use super::{Changes, Sides};
 use crate::rows::{Address, share};

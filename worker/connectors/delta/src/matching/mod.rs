@@ -2,7 +2,6 @@
 
 mod candidates;
 pub mod join;
-pub mod keys;
 mod merge;
 mod reread;
 mod sieve;
@@ -55,7 +54,7 @@ pub fn find(sides: Sides<'_>, write: &Write, allowance: Allowance<'_>) -> Result
             changes.clears_table = true;
             changes.involved.extend(0..sides.table.files.len());
         }
-        Write::Append { reread: None } => {}
+        Write::Append { reread: None } | Write::Change => {}
         Write::Append { reread: Some(reread) } => reread::find(sides, reread, allowance, &mut changes)?,
         Write::ReplaceSlice(slice) => slice::find(sides, slice, allowance, &mut changes)?,
         Write::Merge(merge) => {

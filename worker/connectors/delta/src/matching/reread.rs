@@ -3,12 +3,12 @@
 use arrow::array::{ArrayRef, BooleanArray, Scalar};
 use arrow::compute::filter;
 use arrow::compute::kernels::cmp::gt;
+use lakeferry_common::batches::keys::KeyIndex;
 use lakeferry_common::target::{Allowance, Reread};
 use lakeferry_common::{Context, Result};
 
 use super::candidates::{self, addresses};
 use super::join::{self, Spool};
-use super::keys::KeyIndex;
 use super::sieve::Sieve;
 use super::{Changes, Sides};
 use crate::rows::share;

@@ -3,10 +3,10 @@
 use arrow::array::{Array, ArrayRef, UInt32Array, make_comparator};
 use arrow::compute::{SortOptions, sort, take};
 use arrow::error::ArrowError;
+use lakeferry_common::batches::{bytes_of, keys};
 use lakeferry_common::{Context, Result};
 
-use super::keys;
-use crate::rows::{Bounds, bytes_of};
+use crate::rows::Bounds;
 
 /// With two bits set for each key, about one other key in 200 gets through.
 const BITS_PER_KEY: u64 = 32;

@@ -2,7 +2,6 @@
 //! Rows travel as one array for each column, in the types of a [`Shape`].
 
 mod bounds;
-mod buckets;
 mod conform;
 mod file_set;
 mod partition;
@@ -13,7 +12,6 @@ pub mod vectors;
 mod writer;
 
 pub use bounds::Bounds;
-pub use buckets::{Buckets, bytes_of};
 pub use file_set::{Address, FileSet, RowSet, share};
 pub use reader::FileReader;
 pub use shape::{Shape, ShapeColumn};

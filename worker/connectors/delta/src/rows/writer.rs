@@ -8,10 +8,10 @@ use arrow::compute::{filter, not};
 use arrow::datatypes::{DataType, Schema, SchemaRef};
 use arrow::error::ArrowError;
 use arrow::row::{RowConverter, SortField};
+use lakeferry_common::batches::Buckets;
 use lakeferry_common::{Context, Result};
 use lakeferry_storage::{Folder, ParquetWriter, WrittenFile};
 
-use super::buckets::Buckets;
 use super::{Shape, partition, statistics};
 use crate::actions::PartitionValues;
 use crate::live_file::LiveFile;

@@ -3,28 +3,22 @@
 //! A memory's worth of rows, spread over thousands of buckets, would give pieces too small to be
 //! worth their overhead. So it sorts by one digit of the number at a time, as a radix sort does.
 
-use std::fs::File;
-use std::io::{BufReader, BufWriter, Seek, SeekFrom};
 use std::sync::Arc;
 
-use arrow::array::{Array, ArrayRef, AsArray, RecordBatch, UInt32Array};
+use arrow::array::{Array, ArrayRef, AsArray, UInt32Array};
 use arrow::compute::interleave;
 use arrow::datatypes::UInt32Type;
 use arrow::error::ArrowError;
-use arrow::ipc::reader::StreamReader;
-use arrow::ipc::writer::StreamWriter;
-use lakeferry_common::{Context, Result};
 
-const DOING: &str = "setting rows aside in a temporary file (TMPDIR says where)";
+use super::spill::{Piece, SPILLING, SpillFile};
+use super::{Batches, bytes_of};
+use crate::{Context, Result};
+
 const RADIX: usize = 64;
 const MIN_PIECE_ROWS: usize = 256;
 const MAX_PIECE_ROWS: usize = 8192;
 /// What sorting takes for each row.
 const SORTING_BYTES: usize = size_of::<(usize, usize)>();
-/// What an array takes beside its values.
-const ARRAY_BYTES: usize = 256;
-
-pub type Batches<'a> = Box<dyn Iterator<Item = Result<Vec<ArrayRef>>> + 'a>;
 
 /// Rows keep their order within a bucket. In here, their last column is their bucket's number.
 pub struct Buckets {
@@ -36,20 +30,21 @@ pub struct Buckets {
     pieces: [Vec<Piece>; RADIX],
     /// The digit whose buckets are being taken, and its rows by the rest of their number.
     opened: Option<(usize, Box<Buckets>)>,
-    /// Has no name, so it goes away with the process.
-    file: Option<File>,
-}
-
-enum Piece {
-    Held(Vec<ArrayRef>),
-    /// Where it starts in the file.
-    Spilled(u64),
+    file: SpillFile,
 }
 
 impl Buckets {
     pub fn new(memory: usize) -> Self {
         let pieces = std::array::from_fn(|_| Vec::new());
-        Self { memory, highest: 0, unsorted: Vec::new(), unsorted_bytes: 0, pieces, opened: None, file: None }
+        Self {
+            memory,
+            highest: 0,
+            unsorted: Vec::new(),
+            unsorted_bytes: 0,
+            pieces,
+            opened: None,
+            file: SpillFile::default(),
+        }
     }
 
     /// `buckets` has one number for each row.
@@ -60,7 +55,7 @@ impl Buckets {
         self.unsorted_bytes += bytes_of(&columns);
         self.unsorted.push(columns);
         // Sorting makes a copy.
-        if self.unsorted_bytes > self.memory / 2 { self.sort(true).or_failed(DOING) } else { Ok(()) }
+        if self.unsorted_bytes > self.memory / 2 { self.sort(true).or_failed(SPILLING) } else { Ok(()) }
     }
 
     /// The numbers below `count` in the order in which their buckets must be taken. It starts with 0.
@@ -77,7 +72,7 @@ impl Buckets {
 
     /// Takes all the rows out of one bucket.
     pub fn take(&mut self, bucket: usize) -> Result<Batches<'_>> {
-        self.sort(self.file.is_some()).or_failed(DOING)?;
+        self.sort(self.file.is_used()).or_failed(SPILLING)?;
         let digit = bucket % RADIX;
         if bucket > self.highest {
             return Ok(Box::new(std::iter::empty()));
@@ -87,7 +82,7 @@ impl Buckets {
         let rest = match self.opened.take().filter(|(opened, _)| *opened == digit) {
             Some((_, rest)) => rest,
             None => {
-                let mut rest = Box::new(Self::new(if self.file.is_some() { self.memory } else { self.memory / 2 }));
+                let mut rest = Box::new(Self::new(if self.file.is_used() { self.memory } else { self.memory / 2 }));
                 for rows in self.take_digit(digit) {
                     let (columns, buckets) = rows?;
                     rest.push(columns, numbers(&buckets).map(|bucket| (bucket / RADIX) as u32).collect())?;
@@ -100,12 +95,9 @@ impl Buckets {
 
     /// Rows, and apart from them their buckets.
     fn take_digit(&mut self, digit: usize) -> impl Iterator<Item = Result<(Vec<ArrayRef>, ArrayRef)>> {
-        let file = self.file.as_ref();
+        let file = &self.file;
         std::mem::take(&mut self.pieces[digit]).into_iter().map(move |piece| {
-            let mut columns = match piece {
-                Piece::Held(columns) => columns,
-                Piece::Spilled(start) => read(file.expect("made by the first spill"), start).or_failed(DOING)?,
-            };
+            let mut columns = file.read(piece)?;
             let buckets = columns.pop().expect("added by push");
             Ok((columns, buckets))
         })
@@ -136,22 +128,9 @@ impl Buckets {
     }
 
     fn keep(&mut self, digit: usize, rows: Vec<ArrayRef>, spill: bool) -> Result<(), ArrowError> {
-        let piece = if spill { Piece::Spilled(self.spill(rows)?) } else { Piece::Held(rows) };
+        let piece = if spill { self.file.write(rows)? } else { Piece::Held(rows) };
         self.pieces[digit].push(piece);
         Ok(())
-    }
-
-    fn spill(&mut self, columns: Vec<ArrayRef>) -> Result<u64, ArrowError> {
-        let file = match &mut self.file {
-            Some(file) => file,
-            None => self.file.insert(tempfile::tempfile()?),
-        };
-        let start = file.seek(SeekFrom::End(0))?;
-        let batch = RecordBatch::try_from_iter(columns.into_iter().map(|values| ("", values)))?;
-        let mut writer = StreamWriter::try_new(BufWriter::with_capacity(64 << 10, file), batch.schema_ref())?;
-        writer.write(&batch)?;
-        writer.finish()?;
-        Ok(start)
     }
 }
 
@@ -159,24 +138,12 @@ fn numbers(buckets: &dyn Array) -> impl Iterator<Item = usize> {
     buckets.as_primitive::<UInt32Type>().values().iter().map(|bucket| *bucket as usize)
 }
 
-fn read(mut file: &File, start: u64) -> Result<Vec<ArrayRef>, ArrowError> {
-    file.seek(SeekFrom::Start(start))?;
-    let batch = StreamReader::try_new(BufReader::new(file), None)?.next();
-    Ok(batch.unwrap_or_else(|| Err(ArrowError::IpcError("the file is cut short".to_owned())))?.into_parts().1)
-}
-
-/// Arrays that were read from one message share its buffer, so each counts only for its own part.
-pub fn bytes_of(columns: &[ArrayRef]) -> usize {
-    let bytes = |values: &ArrayRef| values.to_data().get_slice_memory_size().unwrap_or(values.get_array_memory_size());
-    columns.iter().map(|values| bytes(values) + ARRAY_BYTES).sum()
-}
-
 #[cfg(test)]
 mod tests {
-    use lakeferry_common::testing::seeded;
     use proptest::prelude::*;
 
     use super::*;
+    use crate::testing::seeded;
 
     proptest! {
         #![proptest_config(ProptestConfig { cases: 24, ..seeded() })]

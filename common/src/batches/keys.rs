@@ -1,5 +1,5 @@
 //! Keys of any type, hashed and compared by value: NULL equals NULL, NaN equals NaN, and the two
-//! zeros are equal.
+//! zeros are equal unless an index is told otherwise.
 
 use std::hash::Hasher;
 use std::sync::Arc;
@@ -14,9 +14,10 @@ use foldhash::SharedSeed;
 use foldhash::fast::FoldHasher;
 use hashbrown::HashTable;
 use hashbrown::hash_table::Entry;
-use lakeferry_common::schema::ColumnType;
-use lakeferry_common::widen::widen;
-use lakeferry_common::{Context, Result};
+
+use crate::schema::ColumnType;
+use crate::widen::widen;
+use crate::{Context, Result};
 
 const COMPARING: &str = "comparing keys";
 const NULL: u64 = 0x243F_6A88_85A3_08D3;
@@ -25,7 +26,7 @@ const MAX_SHOWN_CHARS: usize = 200;
 /// Equal keys have equal hashes. Works a column at a time.
 pub fn hash(columns: &[ArrayRef]) -> Vec<u64> {
     let mut hashes = vec![0x1319_8A2E_0370_7344; columns.first().map_or(0, Array::len)];
-    columns.iter().for_each(|values| mix_in(&canonical(values), &mut hashes));
+    columns.iter().for_each(|values| mix_in(&canonical(values, Zeros::Equal), &mut hashes));
     hashes
 }
 
@@ -88,20 +89,29 @@ fn mix_in(values: &ArrayRef, hashes: &mut [u64]) {
     }
 }
 
-/// Has one NaN and one zero.
-fn canonical(values: &ArrayRef) -> ArrayRef {
+#[derive(Clone, Copy, Default, PartialEq, Eq)]
+enum Zeros {
+    #[default]
+    Equal,
+    Distinct,
+}
+
+/// Has one NaN.
+fn canonical(values: &ArrayRef, zeros: Zeros) -> ArrayRef {
+    // Adding -0.0 changes no value, and adding 0.0 changes only -0.0.
+    let zero = if zeros == Zeros::Equal { 0.0 } else { -0.0 };
     match values.data_type() {
         DataType::Float32 => Arc::new(
             (values.as_primitive::<Float32Type>())
-                .unary::<_, Float32Type>(|it| if it.is_nan() { f32::NAN } else { it + 0.0 }),
+                .unary::<_, Float32Type>(|it| if it.is_nan() { f32::NAN } else { it + zero as f32 }),
         ),
         DataType::Float64 => Arc::new(
             (values.as_primitive::<Float64Type>())
-                .unary::<_, Float64Type>(|it| if it.is_nan() { f64::NAN } else { it + 0.0 }),
+                .unary::<_, Float64Type>(|it| if it.is_nan() { f64::NAN } else { it + zero }),
         ),
         DataType::List(element) if element.data_type().is_floating() => {
             let (element, offsets, elements, nulls) = values.as_list::<i32>().clone().into_parts();
-            Arc::new(ListArray::new(element, offsets, canonical(&elements), nulls))
+            Arc::new(ListArray::new(element, offsets, canonical(&elements, zeros), nulls))
         }
         _ => values.clone(),
     }
@@ -114,7 +124,12 @@ fn converter(columns: &[ArrayRef]) -> Result<RowConverter> {
 
 /// Each row as bytes that compare as its values do. NULL is the lowest, and NaN the highest.
 pub fn comparable(columns: &[ArrayRef]) -> Result<Rows> {
-    converter(columns)?.convert_columns(&Vec::from_iter(columns.iter().map(canonical))).or_failed(COMPARING)
+    encode(columns, Zeros::Equal)
+}
+
+fn encode(columns: &[ArrayRef], zeros: Zeros) -> Result<Rows> {
+    let columns = Vec::from_iter(columns.iter().map(|values| canonical(values, zeros)));
+    converter(&columns)?.convert_columns(&columns).or_failed(COMPARING)
 }
 
 /// Numbers distinct keys from 0, in the order in which they first come.
@@ -124,6 +139,7 @@ pub struct KeyIndex {
     keys: Keys,
     /// Empty arrays of the key's types.
     types: Vec<ArrayRef>,
+    zeros: Zeros,
 }
 
 #[derive(Default)]
@@ -145,11 +161,16 @@ impl Keys {
 }
 
 impl KeyIndex {
+    /// One that tells the two zeros apart, as a change log does, with room for `keys` keys.
+    pub fn exact(keys: usize) -> Self {
+        Self { numbers: HashTable::with_capacity(keys), zeros: Zeros::Distinct, ..Self::default() }
+    }
+
     /// The number of each row's key.
     pub fn insert(&mut self, columns: &[ArrayRef]) -> Result<Vec<usize>> {
-        let Self { numbers, keys, types } = self;
+        let Self { numbers, keys, types, zeros } = self;
         *types = columns.iter().map(|values| new_empty_array(values.data_type())).collect();
-        let rows = comparable(columns)?;
+        let rows = encode(columns, *zeros)?;
         let number = |(hash, key): (u64, Row<'_>)| match numbers.entry(
             hash,
             |known| keys.get(*known) == key.data(),
@@ -168,7 +189,7 @@ impl KeyIndex {
 
     /// The number of each row's key, where it has one.
     pub fn find(&self, columns: &[ArrayRef]) -> Result<Vec<Option<usize>>> {
-        let rows = comparable(columns)?;
+        let rows = encode(columns, self.zeros)?;
         let found = hash(columns).into_iter().zip(&rows).map(|(hash, key)| {
             self.numbers.find(hash, |known| self.keys.get(*known) == key.data()).map(|known| *known as usize)
         });
