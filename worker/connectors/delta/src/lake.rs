@@ -4,6 +4,7 @@ use std::collections::{BTreeMap, HashMap};
 use std::sync::{Arc, Mutex};
 
 use arrow::array::ArrayRef;
+use delta_kernel::Version;
 use lakeferry_common::ids::{Digest, JobName, RunId};
 use lakeferry_common::json::Opaque;
 use lakeferry_common::schema::{Column, TableName};
@@ -18,28 +19,37 @@ use lakeferry_storage::Folder;
 use percent_encoding::percent_decode_str;
 
 use crate::cleanup::{self, Committed};
+use crate::commit::{Request, Work};
 use crate::definition::properties;
 use crate::layout::Layout;
 use crate::marker::Record;
 use crate::run_note::RunNote;
 use crate::stage::DeltaStage;
 use crate::table::Table;
-use crate::{commit, features, marker, names, types};
+use crate::{features, fetch, marker, names, types};
 
 pub struct Lake {
     job: JobName,
     location: Resolve,
     /// The location as it last resolved, and the root opened from it.
     opened: Mutex<(String, Folder)>,
-    /// Commits made here and not yet swept after.
+    /// Each table's last commit, if it was made here and not yet swept after.
     unswept: Mutex<HashMap<TableName, Committed>>,
+    /// The version that the caller plans each table's next commit on: what `inspect` last showed, or else `prepare`.
+    seen: Mutex<HashMap<TableName, Version>>,
 }
 
 impl Lake {
     pub fn open(TargetConfig { location, job }: TargetConfig) -> Result<Self> {
         let resolved = location()?;
         let root = open_root(&resolved)?;
-        Ok(Self { job, location, opened: Mutex::new((resolved, root)), unswept: Mutex::default() })
+        Ok(Self {
+            job,
+            location,
+            opened: Mutex::new((resolved, root)),
+            unswept: Mutex::default(),
+            seen: Mutex::default(),
+        })
     }
 
     /// Keeps its connections until a secret in the location changes.
@@ -57,6 +67,18 @@ impl Lake {
         Ok(names::table_folder(&self.root()?, table))
     }
 
+    fn publish(&self, table: &TableName, work: Work<'_>, allowance: Allowance<'_>) -> Result<Commit> {
+        let seen = lock(&self.seen).get(table).copied();
+        let outcome = Request { folder: &self.folder(table)?, job: &self.job, work, seen, allowance }.commit()?;
+        if matches!(outcome.commit, Commit::Done { .. } | Commit::Conflict) {
+            lock(&self.seen).remove(table);
+        }
+        if let Some(committed) = outcome.wrote {
+            lock(&self.unswept).insert(table.clone(), committed);
+        }
+        Ok(outcome.commit)
+    }
+
     fn run_note(&self) -> Result<RunNote<'_>> {
         Ok(RunNote::new(&self.root()?, &self.job))
     }
@@ -67,26 +89,30 @@ impl Target for Lake {
         names::table_folder(&lock(&self.opened).1, table).to_string()
     }
 
-    fn inspect(&self, table: &TableName) -> Result<Option<Existing>> {
-        let Some(table) = Table::load(&self.folder(table)?)? else { return Ok(None) };
+    fn inspect(&self, name: &TableName) -> Result<Option<Existing>> {
+        let Some(table) = Table::load(&self.folder(name)?)? else { return Ok(None) };
+        lock(&self.seen).insert(name.clone(), table.version());
         let record = marker::read(&table, &self.job)?.map(|record| record.still_true_of(&table)).transpose()?;
         describe(&table, record).map(Some)
     }
 
-    #[tracing::instrument(level = "debug", name = "delta.prepare", skip_all, fields(%table))]
+    #[tracing::instrument(level = "debug", name = "delta.prepare", skip_all, fields(table = %name))]
     fn prepare(
         &self,
-        table: &TableName,
+        name: &TableName,
         columns: &[Column],
         write: &Write,
         settings: &TableSettings,
     ) -> Result<Prepared> {
-        let table = Table::load(&self.folder(table)?)?;
+        let table = Table::load(&self.folder(name)?)?;
         let table = table.as_ref();
+        if let Some(table) = table.filter(|_| *write == Write::Change) {
+            lock(&self.seen).entry(name.clone()).or_insert(table.version());
+        }
         table.map_or(Ok(()), |table| features::check_writable(table, write))?;
         let record = table.map_or(Ok(None), |table| marker::read(table, &self.job))?;
         let record = record.zip(table).map(|(record, table)| record.still_true_of(table)).transpose()?;
-        let names = match table.filter(|_| *write != Write::Replace) {
+        let names = match table.filter(|_| !matches!(write, Write::Replace | Write::Change)) {
             Some(table) => names::match_columns(columns, table.fields()),
             None => names::name_columns(columns),
         };
@@ -114,29 +140,28 @@ impl Target for Lake {
 
     #[tracing::instrument(level = "debug", name = "delta.commit", skip_all, fields(table = %batch.table.name))]
     fn commit(&self, batch: &Batch, allowance: Allowance<'_>) -> Result<Commit> {
-        let outcome = commit::commit(&self.folder(&batch.table.name)?, &self.job, batch, allowance)?;
-        if let Some(committed) = outcome.wrote {
-            lock(&self.unswept).insert(batch.table.name.clone(), committed);
-        }
-        Ok(outcome.commit)
+        self.publish(&batch.table.name, Work::Batch(batch), allowance)
     }
 
-    fn change(&self, _: &Batch, _: Change<'_>, _: Allowance<'_>) -> Result<Commit> {
-        Err(Error::failed("a Delta table takes no changes yet"))
+    #[tracing::instrument(level = "debug", name = "delta.change", skip_all, fields(table = %batch.table.name))]
+    fn change(&self, batch: &Batch, change: Change<'_>, allowance: Allowance<'_>) -> Result<Commit> {
+        self.publish(&batch.table.name, Work::Change(batch, change), allowance)
     }
 
-    fn alter(&self, _: &Alteration, _: Allowance<'_>) -> Result<Commit> {
-        Err(Error::failed("a Delta table takes no changes yet"))
+    #[tracing::instrument(level = "debug", name = "delta.alter", skip_all, fields(table = %alteration.table))]
+    fn alter(&self, alteration: &Alteration, allowance: Allowance<'_>) -> Result<Commit> {
+        self.publish(&alteration.table, Work::Alter(alteration), allowance)
     }
 
+    #[tracing::instrument(level = "debug", name = "delta.fetch", skip_all, fields(table = %table.name))]
     fn fetch(
         &self,
-        _: &TargetTable,
-        _: Option<Named<'_>>,
-        _: Allowance<'_>,
-        _: &mut (dyn FnMut(Vec<ArrayRef>) -> Result<()> + Send),
+        table: &TargetTable,
+        wanted: Option<Named<'_>>,
+        allowance: Allowance<'_>,
+        sink: &mut (dyn FnMut(Vec<ArrayRef>) -> Result<()> + Send),
     ) -> Result<()> {
-        Err(Error::failed("a Delta table takes no changes yet"))
+        fetch::fetch(&self.folder(&table.name)?, table, wanted, allowance, sink)
     }
 
     fn shelf(&self, name: &str) -> Result<Arc<dyn Shelf>> {

@@ -4,7 +4,7 @@ use delta_kernel::schema::{ColumnMetadataKey, DataType, StructField};
 use delta_kernel::table_features::ColumnMappingMode;
 use lakeferry_common::ids::Digest;
 use lakeferry_common::schema::{Column, ColumnType};
-use lakeferry_common::target::{TableSettings, Write};
+use lakeferry_common::target::{Origin, TableSettings, Write};
 use lakeferry_common::{Error, Result};
 use serde::{Deserialize, Serialize};
 
@@ -74,20 +74,57 @@ impl Layout {
         settings: &TableSettings,
         record: Option<&Record>,
     ) -> Result<Self> {
-        if columns.is_empty() {
-            return Err(Error::failed("a Delta table needs at least one column: leave this one out with --exclude"));
-        }
+        check_not_empty(columns)?;
         let names: Vec<_> = columns.iter().map(|column| column.name.as_str()).collect();
         let kept = table.filter(|_| *write != Write::Replace);
+        // Nothing is staged in such a layout: the table is altered first, and planned on again.
+        let unaltered = kept.filter(|it| *write == Write::Change && it.fields().map(|field| &field.name).ne(&names));
         Ok(Self {
-            columns: match kept {
+            columns: match kept.filter(|_| unaltered.is_none()) {
                 Some(table) => to_add(&names, table, settings)?,
                 None => to_replace(&names, table, settings),
             },
-            partition_by: partitioning(columns, table, kept.is_some(), settings)?,
+            partition_by: match unaltered {
+                Some(table) => table.metadata().partition_columns().to_vec(),
+                None => partitioning(columns, table, kept.is_some(), settings)?,
+            },
             stores_partition_columns: table.is_some_and(|it| it.has_feature(features::STORED_PARTITION_COLUMNS)),
             definition: table.filter(|_| kept.is_some() || record.is_none()).map(Table::definition_digest),
             continues: kept.is_some() && record.is_some_and(|record| record.position.is_some()),
+        })
+    }
+
+    /// Under column mapping, a column keeps its name in files whatever it is called, and a new one gets a new name.
+    pub fn altered(table: &Table, columns: &[(Column, Origin)]) -> Result<Self> {
+        check_not_empty(columns)?;
+        let is_awkward = |(new, _): &(Column, _)| table.field(&new.name).is_none() && names::needs_mapping(&new.name);
+        let (present, mut last_id) = present(table, columns.iter().any(is_awkward));
+        // Were two columns to come from one, only the first would be it.
+        let heir = |old: &str| columns.iter().position(|(_, from)| matches!(from, Origin::Column(it) if it == old));
+        let store = |(place, (column, _)): (usize, &(Column, Origin))| match (
+            table.fields().position(|old| heir(&old.name) == Some(place)),
+            &mut last_id,
+        ) {
+            (_, None) => StoredColumn::nullable(&column.name, None),
+            (Some(old), Some(_)) => present[old].clone(),
+            (None, Some(last_id)) => StoredColumn::next(&column.name, last_id),
+        };
+        let renamed = |old: &String| {
+            heir(old).map(|place| columns[place].0.name.clone()).ok_or_else(|| {
+                Error::failed(format!(
+                    "the Delta table is partitioned by '{old}', so that column cannot be dropped: copy the table \
+                     again with another --partition-by"
+                ))
+            })
+        };
+        let partition_by: Vec<_> = table.metadata().partition_columns().iter().map(renamed).collect::<Result<_>>()?;
+        check_stores_a_column(columns.iter().map(|(column, _)| column), &partition_by)?;
+        Ok(Self {
+            columns: columns.iter().enumerate().map(store).collect(),
+            partition_by,
+            stores_partition_columns: table.has_feature(features::STORED_PARTITION_COLUMNS),
+            definition: None,
+            continues: false,
         })
     }
 
@@ -116,6 +153,32 @@ impl Layout {
     }
 }
 
+fn check_not_empty<T>(columns: &[T]) -> Result<()> {
+    match columns {
+        [] => Err(Error::failed("a Delta table needs at least one column: leave this one out with --exclude")),
+        _ => Ok(()),
+    }
+}
+
+fn check_stores_a_column<'a>(mut columns: impl Iterator<Item = &'a Column>, partition_by: &[String]) -> Result<()> {
+    if columns.all(|column| partition_by.contains(&column.name)) {
+        return Err(Error::failed(
+            "every column is a partition column, which would leave the files none: copy another",
+        ));
+    }
+    Ok(())
+}
+
+/// The table's columns, and with column mapping the last id that it has given out.
+fn present(table: &Table, needs_mapping: bool) -> (Vec<StoredColumn>, Option<i64>) {
+    let present: Vec<_> = match table.mapping_mode() {
+        ColumnMappingMode::None if needs_mapping => StoredColumn::newly_mapped(table).collect(),
+        mode => table.fields().map(|field| StoredColumn::of(field, mode)).collect(),
+    };
+    let last_id = present.iter().filter_map(|column| column.id).max().map(|id| id.max(table.max_column_id()));
+    (present, last_id)
+}
+
 fn to_add(names: &[&str], table: &Table, settings: &TableSettings) -> Result<Vec<StoredColumn>> {
     for field in table.fields().filter(|field| !names.contains(&field.name.as_str())) {
         let has_default = field.get_config_value(&ColumnMetadataKey::CurrentDefault).is_some();
@@ -128,11 +191,7 @@ fn to_add(names: &[&str], table: &Table, settings: &TableSettings) -> Result<Vec
             )));
         }
     }
-    let present: Vec<_> = match turns_mapping_on(names, table, settings)? {
-        true => StoredColumn::newly_mapped(table).collect(),
-        false => table.fields().map(|field| StoredColumn::of(field, table.mapping_mode())).collect(),
-    };
-    let mut last_id = present.iter().filter_map(|column| column.id).max().map(|id| id.max(table.max_column_id()));
+    let (present, mut last_id) = present(table, turns_mapping_on(names, table, settings)?);
     let store = |name: &&str| match (table.fields().zip(&present).find(|(field, _)| field.name == *name), &mut last_id)
     {
         (Some((field, stored)), _) => StoredColumn {
@@ -219,10 +278,6 @@ fn partitioning(
             "the partition column '{name}' {problem}: choose others with --partition-by"
         )));
     }
-    if columns.iter().all(|column| chosen.contains(&column.name)) {
-        return Err(Error::failed(
-            "every column is a partition column, which would leave the files none: copy another",
-        ));
-    }
+    check_stores_a_column(columns.iter(), chosen)?;
     Ok(chosen.to_vec())
 }

@@ -12,6 +12,7 @@ mod commit;
 mod definition;
 mod edit;
 mod features;
+mod fetch;
 mod lake;
 mod layout;
 mod live_file;

@@ -2,6 +2,7 @@
 
 use std::collections::HashSet;
 
+use lakeferry_common::target::Change;
 use lakeferry_common::{Error, Result};
 
 use crate::edit::{Edit, Editor};
@@ -11,6 +12,10 @@ use crate::rows::{FileSet, Shape};
 
 pub struct Draft {
     pub edit: Edit,
+    basis: Option<Basis>,
+}
+
+struct Basis {
     /// The table's files as it found them, and those of them that the outcome depends on.
     seen: Vec<LiveFile>,
     involved: Vec<LiveFile>,
@@ -19,33 +24,26 @@ pub struct Draft {
 }
 
 impl Draft {
-    /// `earlier` is the draft that lost its race, if any.
-    pub fn new(editor: &Editor<'_>, earlier: Option<Self>) -> Result<Self> {
-        if let Some(earlier) = earlier
-            && earlier.still_holds(editor)?
-        {
-            return Ok(Self { seen: editor.sides.table.files.to_vec(), ..earlier });
-        }
+    /// `earlier` is the draft that lost its race, if any. Gives `None`, with nothing written, if the table
+    /// lacks rows that `change` must find.
+    pub fn new(editor: &Editor<'_>, change: Option<Change<'_>>, earlier: Option<Self>) -> Result<Option<Self>> {
         let files = editor.sides.table.files;
-        let changes = matching::find(editor.sides, editor.write, editor.allowance)?;
+        if let Some(Self { edit, basis: Some(basis) }) = earlier
+            && basis.still_holds(editor, change)?
+        {
+            return Ok(Some(Self { edit, basis: Some(Basis { seen: files.to_vec(), ..basis }) }));
+        }
+        let changes = matching::find(editor.sides, editor.write, change, editor.allowance)?;
+        if change.is_some_and(|change| !changes.are_as_expected_by(change)) {
+            return Ok(None);
+        }
         let edit = editor.apply(&changes)?;
         let involved = changes.involved.iter().map(|file| &files[*file]).chain(&edit.removed).cloned().collect();
-        Ok(Self { edit, seen: files.to_vec(), involved, rules: rules(editor) })
+        Ok(Some(Self { edit, basis: Some(Basis { seen: files.to_vec(), involved, rules: rules(editor) }) }))
     }
 
-    fn still_holds(&self, editor: &Editor<'_>) -> Result<bool> {
-        let table = editor.sides.table;
-        let live: HashSet<_> = table.files.iter().map(LiveFile::identity).collect();
-        if self.rules != rules(editor) || !self.involved.iter().all(|file| live.contains(&file.identity())) {
-            return Ok(false);
-        }
-        let seen: HashSet<_> = self.seen.iter().map(LiveFile::identity).collect();
-        let new: Vec<_> = table.files.iter().filter(|file| !seen.contains(&file.identity())).cloned().collect();
-        if new.is_empty() || table.shape.widens() {
-            return Ok(new.is_empty());
-        }
-        let against_new = Sides { table: FileSet { files: &new, ..table }, ..editor.sides };
-        Ok(matching::find(against_new, editor.write, editor.allowance)?.involved.is_empty())
+    pub fn for_one_attempt(edit: Edit) -> Self {
+        Self { edit, basis: None }
     }
 
     /// The rows that a table of `before` rows is left with, going by the files, if the counts agree.
@@ -61,6 +59,23 @@ impl Draft {
             )));
         }
         Ok(after)
+    }
+}
+
+impl Basis {
+    fn still_holds(&self, editor: &Editor<'_>, change: Option<Change<'_>>) -> Result<bool> {
+        let table = editor.sides.table;
+        let live: HashSet<_> = table.files.iter().map(LiveFile::identity).collect();
+        if self.rules != rules(editor) || !self.involved.iter().all(|file| live.contains(&file.identity())) {
+            return Ok(false);
+        }
+        let seen: HashSet<_> = self.seen.iter().map(LiveFile::identity).collect();
+        let new: Vec<_> = table.files.iter().filter(|file| !seen.contains(&file.identity())).cloned().collect();
+        if new.is_empty() || table.shape.widens() {
+            return Ok(new.is_empty());
+        }
+        let against_new = Sides { table: FileSet { files: &new, ..table }, ..editor.sides };
+        Ok(matching::find(against_new, editor.write, change, editor.allowance)?.involved.is_empty())
     }
 }
 

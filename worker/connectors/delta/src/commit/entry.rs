@@ -8,6 +8,7 @@ use lakeferry_common::target::{Strategy, Write};
 
 use crate::actions::{Action, ChangeFile, CommitInfo, DomainMetadata, RowIds};
 use crate::definition::Definition;
+use crate::definition::altered::Impact;
 use crate::edit::{Counts, Edit};
 use crate::live_file::LiveFile;
 use crate::marker::Record;
@@ -15,9 +16,15 @@ use crate::table::Table;
 
 pub const ENGINE: &str = concat!("Lakeferry/", env!("CARGO_PKG_VERSION"));
 
+#[derive(Clone, Copy, PartialEq)]
+pub enum Operation<'a> {
+    Write(&'a Write),
+    Alter(Impact),
+}
+
 pub struct Entry<'a> {
     pub table: Option<&'a Table>,
-    pub write: &'a Write,
+    pub operation: Operation<'a>,
     pub definition: &'a Definition,
     pub edit: &'a Edit,
     pub record: &'a Record,
@@ -27,7 +34,8 @@ impl Entry<'_> {
     pub fn actions(&self, job: &JobName) -> Result<Vec<Action>> {
         let now = chrono::Utc::now().timestamp_millis();
         // Rows that are only widened have not changed, and a change feed must not take them for new.
-        let data_change = self.edit.counts != Counts::default() || *self.write == Write::Replace;
+        let data_change = self.edit.counts != Counts::default()
+            || matches!(self.operation, Operation::Write(Write::Replace) | Operation::Alter(Impact::Values));
         let mut actions = vec![Action::CommitInfo(self.commit_info(now)?)];
         actions.extend(self.definition.protocol.clone().map(Action::Protocol));
         actions.extend(self.definition.metadata.clone().map(Action::MetaData));
@@ -61,14 +69,15 @@ impl Entry<'_> {
         let written = [("numOutputRows", inserted + updated), ("numDeletedRows", deleted + updated)];
         let merged =
             [("numTargetRowsInserted", inserted), ("numTargetRowsUpdated", updated), ("numTargetRowsDeleted", deleted)];
-        let (operation, parameters, rows): (_, &[(_, &str)], &[_]) = match self.write {
-            Write::Replace => ("WRITE", &[("mode", "Overwrite")], &written),
-            Write::Append { .. } => ("WRITE", &[("mode", "Append")], &written),
-            Write::ReplaceSlice(slice) => {
+        let (operation, parameters, rows): (_, &[(_, &str)], &[_]) = match self.operation {
+            Operation::Alter(_) => ("CHANGE COLUMN", &[], &[]),
+            Operation::Write(Write::Replace) => ("WRITE", &[("mode", "Overwrite")], &written),
+            Operation::Write(Write::Append { .. }) => ("WRITE", &[("mode", "Append")], &written),
+            Operation::Write(Write::ReplaceSlice(slice)) => {
                 ("WRITE", &[("mode", "Overwrite"), ("predicate", &slice.filter.text)], &written)
             }
-            Write::Change => ("MERGE", &[("strategy", "changes")], &merged),
-            Write::Merge(merge) => match merge.strategy {
+            Operation::Write(Write::Change) => ("MERGE", &[("strategy", "changes")], &merged),
+            Operation::Write(Write::Merge(merge)) => match merge.strategy {
                 Strategy::Merge => ("MERGE", &[("strategy", "merge")], &merged),
                 Strategy::Switch => ("MERGE", &[("strategy", "switch")], &merged),
                 Strategy::DeleteInsert => ("DELETE AND INSERT", &[("strategy", "delete-insert")], &written),
@@ -84,7 +93,8 @@ impl Entry<'_> {
             operation_parameters: parameters.iter().map(|(name, value)| (*name, (*value).to_owned())).collect(),
             operation_metrics: BTreeMap::from_iter(rows.iter().chain(&files).map(|(name, it)| (*name, it.to_string()))),
             read_version: self.table.map(Table::version),
-            is_blind_append: *self.write == Write::Append { reread: None } && self.edit.removed.is_empty(),
+            is_blind_append: self.operation == Operation::Write(&Write::Append { reread: None })
+                && self.edit.removed.is_empty(),
             engine_info: ENGINE,
         })
     }

@@ -1,5 +1,6 @@
 //! The schema, properties and protocol that a table must have to take a batch.
 
+pub mod altered;
 pub mod properties;
 mod schema;
 
@@ -8,7 +9,8 @@ use std::collections::HashMap;
 use delta_kernel::actions::{Metadata, Protocol};
 use delta_kernel::schema::{StructField, StructType};
 use delta_kernel::table_features::ColumnMappingMode;
-use lakeferry_common::target::{Strategy, TargetTable, Write};
+use lakeferry_common::schema::Column;
+use lakeferry_common::target::{Strategy, TableSettings, TargetTable, Write};
 use lakeferry_common::{Context, Error, Result};
 
 use self::properties::{APPEND_ONLY, CHANGE_FEED, DELETION_VECTORS, MAPPING_MODE, MAX_COLUMN_ID};
@@ -35,16 +37,38 @@ pub struct Definition {
     pub has_feed: bool,
 }
 
+/// What a commit asks of the table.
+#[derive(Clone, Copy)]
+struct Wanted<'a> {
+    columns: &'a [Column],
+    settings: &'a TableSettings,
+    layout: &'a Layout,
+    write: &'a Write,
+}
+
 impl Definition {
     pub fn plan(table: Option<&Table>, target: &TargetTable, layout: &Layout, write: &Write) -> Result<Self> {
         let fields = match table.filter(|_| *write != Write::Replace) {
             Some(table) => schema::evolved(table, &target.columns, layout)?,
             None => schema::replaced(table, &target.columns, layout)?,
         };
+        let wanted = Wanted { columns: &target.columns, settings: &target.settings, layout, write };
+        Self::with_fields(table, wanted, fields, table.map(Table::shape).transpose()?)
+    }
+
+    /// `present` is the shape of the table's files.
+    fn with_fields(
+        table: Option<&Table>,
+        wanted: Wanted<'_>,
+        fields: Vec<StructField>,
+        present: Option<Shape>,
+    ) -> Result<Self> {
+        let Wanted { settings, layout, write, .. } = wanted;
         let is_ours = table.is_none_or(marker::made_by_lakeferry);
-        let mut properties = properties::wanted(table, &target.settings)?;
-        let marks_rows = matches!(write, Write::Merge(merge) if merge.strategy != Strategy::Switch);
-        if marks_rows && is_ours && target.settings.deletion_vectors.is_none() {
+        let mut properties = properties::wanted(table, settings)?;
+        let marks_rows =
+            *write == Write::Change || matches!(write, Write::Merge(merge) if merge.strategy != Strategy::Switch);
+        if marks_rows && is_ours && settings.deletion_vectors.is_none() {
             properties.entry(DELETION_VECTORS.to_owned()).or_insert_with(|| true.to_string());
         }
         let mut mode = table.map_or(ColumnMappingMode::None, Table::mapping_mode);
@@ -58,12 +82,12 @@ impl Definition {
             }
         }
 
-        let protocol = protocol(table, target, layout, &properties, is_ours || *write == Write::Replace)?;
+        let protocol = protocol(table, wanted, &properties, is_ours || *write == Write::Replace)?;
         let is_on = |key, feature| {
             properties::is_on(&properties, key) && features::writer_features(&protocol).contains(feature)
         };
         let shape = Shape::new(&fields, &layout.partition_by, mode, layout.stores_partition_columns)?;
-        let present = table.map_or_else(|| Ok(shape.clone()), Table::shape)?;
+        let present = present.unwrap_or_else(|| shape.clone());
         let definition = Self {
             uses_vectors: is_on(DELETION_VECTORS, features::DELETION_VECTORS),
             has_feed: is_on(CHANGE_FEED, features::CHANGE_FEED),
@@ -121,13 +145,12 @@ impl Definition {
 /// Unless `may_raise`, only what the settings ask for raises it.
 fn protocol(
     table: Option<&Table>,
-    target: &TargetTable,
-    layout: &Layout,
+    Wanted { columns, settings, layout, .. }: Wanted<'_>,
     properties: &HashMap<String, String>,
     may_raise: bool,
 ) -> Result<Protocol> {
-    let mut needed = Vec::from_iter(properties::features(&target.settings));
-    if let Some(column) = target.columns.iter().find(|column| types::is_timestamp_ntz(&column.ty)) {
+    let mut needed = Vec::from_iter(properties::features(settings));
+    if let Some(column) = columns.iter().find(|column| types::is_timestamp_ntz(&column.ty)) {
         if !may_raise && needed.is_empty() && table.is_some_and(|table| !table.has_feature(TIMESTAMP_NTZ)) {
             return Err(Error::failed(format!(
                 "column '{}' needs the Delta feature {TIMESTAMP_NTZ}, which this table from another tool lacks: allow \
@@ -140,8 +163,8 @@ fn protocol(
     needed.extend(layout.is_mapped().then_some(COLUMN_MAPPING));
     let old = table.map(|table| table.metadata().configuration());
     for (key, feature, asked) in [
-        (DELETION_VECTORS, features::DELETION_VECTORS, target.settings.deletion_vectors),
-        (CHANGE_FEED, features::CHANGE_FEED, target.settings.change_data_feed),
+        (DELETION_VECTORS, features::DELETION_VECTORS, settings.deletion_vectors),
+        (CHANGE_FEED, features::CHANGE_FEED, settings.change_data_feed),
         (APPEND_ONLY, features::APPEND_ONLY, None),
     ] {
         let is_asked = asked.is_some() || old.is_none_or(|old| !properties::is_on(old, key));

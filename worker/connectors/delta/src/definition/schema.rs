@@ -31,31 +31,35 @@ pub fn evolved(table: &Table, columns: &[Column], layout: &Layout) -> Result<Vec
             .collect();
     }
     for (column, stored) in columns.iter().zip(&layout.columns) {
-        let data_type = types::to_delta(&column.ty)?;
-        let Some(field) = fields.iter_mut().find(|field| field.name == column.name) else {
-            fields.push(mapped(StructField::nullable(&column.name, data_type), stored));
-            continue;
-        };
-        match types::from_delta(&field.data_type) {
-            Some(old) if old == column.ty => {}
-            Some(old) if column.ty.holds(&old) => {
-                field.data_type = data_type;
-                // Every file is rewritten, so none is left with an earlier type.
-                field.metadata.remove("delta.typeChanges");
-            }
-            _ => {
-                return Err(Error::failed(format!(
-                    "column '{}' is {} in the Delta table, and the new rows have {}: convert it with --type, leave \
-                     it out with --exclude-columns, or replace the table with --mode overwrite",
-                    column.name, field.data_type, column.ty
-                )));
-            }
+        match fields.iter_mut().find(|field| field.name == column.name) {
+            Some(field) => widen(field, column)?,
+            None => fields.push(mapped(StructField::nullable(&column.name, types::to_delta(&column.ty)?), stored)),
         }
     }
     Ok(fields)
 }
 
-fn mapped(mut field: StructField, stored: &StoredColumn) -> StructField {
+/// Gives the field the column's type, which must hold its values.
+pub fn widen(field: &mut StructField, column: &Column) -> Result<()> {
+    match types::from_delta(&field.data_type) {
+        Some(old) if old == column.ty => {}
+        Some(old) if column.ty.holds(&old) => {
+            field.data_type = types::to_delta(&column.ty)?;
+            // Every file is rewritten, so none is left with an earlier type.
+            field.metadata.remove("delta.typeChanges");
+        }
+        _ => {
+            return Err(Error::failed(format!(
+                "column '{}' is {} in the Delta table, and the new rows have {}: convert it with --type, leave it \
+                 out with --exclude-columns, or replace the table with --mode overwrite",
+                column.name, field.data_type, column.ty
+            )));
+        }
+    }
+    Ok(())
+}
+
+pub fn mapped(mut field: StructField, stored: &StoredColumn) -> StructField {
     if let Some(id) = stored.id {
         field.metadata.extend([
             (ColumnMetadataKey::ColumnMappingId.as_ref().to_owned(), id.into()),

@@ -113,7 +113,7 @@ impl Editor<'_> {
     }
 
     /// New files with the rows of the `chosen` ones that are not `gone`.
-    fn rewrite(&self, files: FileSet<'_>, chosen: &[usize], gone: &RowSet) -> Result<Vec<LiveFile>> {
+    pub fn rewrite(&self, files: FileSet<'_>, chosen: &[usize], gone: &RowSet) -> Result<Vec<LiveFile>> {
         let mut by_partition = BTreeMap::<_, Vec<(u64, Vec<usize>)>>::new();
         for number in with_rows_left(files, chosen, gone) {
             let file = &files.files[number];
@@ -131,7 +131,7 @@ impl Editor<'_> {
         let half = share(self.allowance, 2 * threads);
         let written = parallel::map(&groups, threads, |group| {
             let mut writer = self.writer(files.folder, &self.definition.shape, half.memory);
-            if !files.shape.widens() {
+            if self.definition.shape.has_partitions_of(files.shape) {
                 writer = writer.in_partition(files.files[group[0]].partition_values.clone());
             }
             group.iter().try_for_each(|file| files.read_rest(*file, gone, half, &mut |rows| writer.write(&rows)))?;

@@ -1,16 +1,17 @@
 //! Works out which rows a batch changes. Writes nothing to the table.
 
-mod candidates;
+pub mod candidates;
+mod change;
 pub mod join;
 mod merge;
 mod reread;
-mod sieve;
+pub mod sieve;
 mod slice;
 
 use std::collections::BTreeSet;
 
 use lakeferry_common::Result;
-use lakeferry_common::target::{Allowance, ColumnIndex, Write};
+use lakeferry_common::target::{Allowance, Change, ColumnIndex, Write};
 
 use crate::rows::{FileSet, RowSet};
 
@@ -44,17 +45,27 @@ pub struct Changes {
     pub dropped: RowSet,
     /// The table's files without which the outcome might be another.
     pub involved: BTreeSet<usize>,
+    /// How many of a change's deletes found no row.
+    pub idle_deletes: u64,
+}
+
+impl Changes {
+    pub fn are_as_expected_by(&self, change: Change<'_>) -> bool {
+        change.must_update.is_none_or(|rows| rows == self.updating.len())
+            && !(change.must_delete && self.idle_deletes > 0)
+    }
 }
 
 #[tracing::instrument(level = "debug", name = "delta.match", skip_all)]
-pub fn find(sides: Sides<'_>, write: &Write, allowance: Allowance<'_>) -> Result<Changes> {
+pub fn find(sides: Sides<'_>, write: &Write, change: Option<Change<'_>>, allowance: Allowance<'_>) -> Result<Changes> {
     let mut changes = Changes::default();
     match write {
         Write::Replace => {
             changes.clears_table = true;
             changes.involved.extend(0..sides.table.files.len());
         }
-        Write::Append { reread: None } | Write::Change => {}
+        Write::Append { reread: None } => {}
+        Write::Change => change.map_or(Ok(()), |change| change::find(sides, change, allowance, &mut changes))?,
         Write::Append { reread: Some(reread) } => reread::find(sides, reread, allowance, &mut changes)?,
         Write::ReplaceSlice(slice) => slice::find(sides, slice, allowance, &mut changes)?,
         Write::Merge(merge) => {

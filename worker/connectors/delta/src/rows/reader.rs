@@ -4,6 +4,7 @@ use std::ops::Range;
 
 use arrow::array::{ArrayRef, BooleanArray, BooleanBufferBuilder, RecordBatch, UInt32Array, new_null_array};
 use arrow::compute::take;
+use lakeferry_common::batches::bytes_of;
 use lakeferry_common::widen::widen;
 use lakeferry_common::{Context, Error, Result};
 use lakeferry_storage::{Folder, ParquetReader};
@@ -28,8 +29,8 @@ pub struct FileReader<'a> {
 enum Origin {
     /// The place among the file's columns.
     Stored(usize),
-    /// One value, as an array.
-    Partition(ArrayRef),
+    /// One value, as an array, such as that of a partition.
+    Constant(ArrayRef),
     /// The column was added after the file was written.
     Absent,
 }
@@ -40,8 +41,10 @@ impl<'a> FileReader<'a> {
         let parquet = ParquetReader::open(folder, &file.path, file.size)?;
         let origin = |place: usize| {
             let column = &shape.columns[place];
-            if shape.partition_by.contains(&place) {
-                return partition::value(column, &file.partition_values).map(Origin::Partition);
+            if let Some(value) = &column.constant {
+                return Ok(Origin::Constant(value.clone()));
+            } else if shape.partition_by.contains(&place) {
+                return partition::value(column, &file.partition_values).map(Origin::Constant);
             }
             Ok(find(parquet.schema().fields(), &column.field, shape.by_id).map_or(Origin::Absent, Origin::Stored))
         };
@@ -90,7 +93,7 @@ impl<'a> FileReader<'a> {
         let column = &self.shape.columns[place];
         match &self.origins[place] {
             Origin::Stored(stored) => Bounds::in_row_group(column, &self.parquet, row_group, *stored),
-            Origin::Partition(value) => Bounds::exactly(column, value.clone()),
+            Origin::Constant(value) => Bounds::exactly(column, value.clone()),
             Origin::Absent => Bounds { has_only_null: true, ..Bounds::default() },
         }
     }
@@ -126,7 +129,17 @@ impl<'a> FileReader<'a> {
             Ok(batches) => (Some(batches), None),
             Err(error) => (None, Some(Err(error))),
         };
-        batches.into_iter().flatten().chain(failure).map(move |batch| {
+        // A batch is sized by what the file holds, and a long constant would multiply that.
+        let constants = columns.iter().filter_map(|column| self.shape.columns[*column].constant.clone());
+        let most_rows = self.memory.checked_div(2 * bytes_of(&Vec::from_iter(constants))).unwrap_or(usize::MAX).max(1);
+        let pieces = move |batch: Result<RecordBatch>| match batch {
+            Ok(batch) => {
+                let piece = |start| Ok(batch.slice(start, most_rows.min(batch.num_rows() - start)));
+                Vec::from_iter((0..batch.num_rows()).step_by(most_rows).map(piece))
+            }
+            Err(error) => vec![Err(error)],
+        };
+        batches.into_iter().flatten().chain(failure).flat_map(pieces).map(move |batch| {
             let batch = batch?;
             columns.iter().map(|column| self.values(*column, &batch, &stored)).collect()
         })
@@ -144,7 +157,7 @@ impl<'a> FileReader<'a> {
             Origin::Stored(at) => {
                 conform(batch.column(stored.partition_point(|it| it < at)), data_type, self.shape.by_id)
             }
-            Origin::Partition(value) => take(value, &UInt32Array::from_value(0, batch.num_rows()), None),
+            Origin::Constant(value) => take(value, &UInt32Array::from_value(0, batch.num_rows()), None),
             Origin::Absent => Ok(new_null_array(data_type, batch.num_rows())),
         };
         let values = values.or_failed(format_args!("reading the Delta table's column '{}'", column.name))?;

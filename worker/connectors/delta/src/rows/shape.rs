@@ -3,6 +3,7 @@
 use std::collections::HashMap;
 use std::sync::Arc;
 
+use arrow::array::ArrayRef;
 use arrow::datatypes::{DataType, Field, FieldRef, Fields};
 use delta_kernel::engine::arrow_conversion::TryFromKernel;
 use delta_kernel::schema::{DataType as DeltaType, StructField};
@@ -33,17 +34,29 @@ pub struct ShapeColumn {
     pub delta_type: DeltaType,
     /// The type that its values are given as they are read.
     pub widened_to: Option<ColumnType>,
+    /// The one value that it is read as, whatever files hold.
+    pub constant: Option<ArrayRef>,
 }
 
 impl ShapeColumn {
     pub fn new(name: &str, stored_name: &str, id: Option<i64>, delta_type: &DeltaType) -> Result<Self> {
         let field = with_id(Field::new(stored_name, arrow_type(delta_type, ColumnMappingMode::None)?, true), id);
-        Ok(Self { name: name.to_owned(), field, delta_type: delta_type.clone(), widened_to: None })
+        Ok(Self { name: name.to_owned(), field, delta_type: delta_type.clone(), widened_to: None, constant: None })
     }
 
     fn of(field: &StructField, mode: ColumnMappingMode) -> Result<Self> {
         let (name, delta_type) = (field.name.clone(), field.data_type.clone());
-        Ok(Self { name, field: arrow_field(field, mode)?, delta_type, widened_to: None })
+        Ok(Self { name, field: arrow_field(field, mode)?, delta_type, widened_to: None, constant: None })
+    }
+
+    /// The column that reads the values of `old` in this one's type.
+    pub fn reading(&self, old: &Self) -> Self {
+        let widened_to = self.column_type().filter(|_| old.field.data_type() != self.field.data_type());
+        Self { widened_to, ..old.clone() }
+    }
+
+    fn is_stored_like(&self, other: &Self) -> bool {
+        (self.field.name(), self.field.data_type()) == (other.field.name(), other.field.data_type())
     }
 
     /// `None` where no `ColumnType` matches it.
@@ -78,8 +91,7 @@ impl Shape {
     /// The shape that reads files of the shape `old` into this one's columns and types.
     pub fn reading(&self, old: &Self) -> Self {
         let as_stored = |column: &ShapeColumn| match old.columns.iter().find(|old| old.name == column.name) {
-            Some(old) if old.field.data_type() == column.field.data_type() => old.clone(),
-            Some(old) => ShapeColumn { widened_to: column.column_type(), ..old.clone() },
+            Some(old) => column.reading(old),
             None => column.clone(),
         };
         let partition_by = old.partition_by.iter().filter_map(|place| self.place_of(&old.columns[*place].name).ok());
@@ -88,13 +100,16 @@ impl Shape {
 
     /// Whether files of the shape `old` give the right values when they are read as this one.
     pub fn reads_files_of(&self, old: &Self) -> bool {
-        let is_alike = |(new, old): (&ShapeColumn, &ShapeColumn)| {
-            (new.field.name(), new.field.data_type()) == (old.field.name(), old.field.data_type())
-        };
         let as_stored = self.reading(old);
         self.partition_by.len() == old.partition_by.len()
             && self.partition_by == as_stored.partition_by
-            && self.columns.iter().zip(&as_stored.columns).all(is_alike)
+            && self.columns.iter().zip(&as_stored.columns).all(|(new, old)| new.is_stored_like(old))
+    }
+
+    /// Whether the partition values of files that `source` reads, column for column, hold for this shape too.
+    pub fn has_partitions_of(&self, source: &Self) -> bool {
+        self.partition_by == source.partition_by
+            && self.partition_by.iter().all(|place| self.columns[*place].is_stored_like(&source.columns[*place]))
     }
 
     pub fn widens(&self) -> bool {

@@ -16,16 +16,17 @@ use delta_kernel::{Engine, KernelError, KernelResult, Snapshot, Version};
 use delta_kernel_default_engine::DefaultEngine;
 use delta_kernel_default_engine::executor::tokio::TokioMultiThreadExecutor;
 use lakeferry_common::ids::Digest;
+use lakeferry_common::schema::Column;
 use lakeferry_common::{Error, Result};
 use lakeferry_storage::Folder;
 use serde::de::DeserializeOwned;
 
 use self::replay::State;
 use crate::actions::{self, FileLine, InfoLine};
-use crate::features;
 use crate::live_file::LiveFile;
 use crate::names::LOG_FOLDER;
 use crate::rows::Shape;
+use crate::{features, types};
 
 const DEFAULT_CHECKPOINT_INTERVAL: u64 = 10;
 
@@ -83,6 +84,15 @@ impl Table {
 
     pub fn field(&self, name: &str) -> Option<&StructField> {
         self.schema.field(name)
+    }
+
+    /// Fails unless it has these columns and no others, in this order and these types.
+    pub fn check_has_just(&self, columns: &[Column]) -> Result<()> {
+        let present = self.fields().map(|field| (&field.name, types::from_delta(&field.data_type)));
+        if present.ne(columns.iter().map(|column| (&column.name, Some(column.ty.clone())))) {
+            return Err(Error::passing(format!("the Delta table {} has other columns than its changes", self.folder)));
+        }
+        Ok(())
     }
 
     pub fn mapping_mode(&self) -> ColumnMappingMode {

@@ -7,15 +7,19 @@ use arrow::array::{ArrayRef, AsArray, Int64Array, RecordBatch};
 use arrow::datatypes::Int64Type;
 use delta_kernel::Snapshot;
 use delta_kernel::engine::arrow_data::EngineDataArrowExt;
+use delta_kernel::table_changes::TableChanges;
 use delta_kernel_default_engine::DefaultEngine;
+use lakeferry_common::batches::Spill;
 use lakeferry_common::ids::{BatchId, BatchNumber, Epoch, RunId};
+use lakeferry_common::json::Opaque;
 use lakeferry_common::schema::{Column, TableName, arrow_schema};
 use lakeferry_common::target::{
-    Allowance, Batch, Commit, Existing, Marker, StageSlot, TableSettings, Target, TargetConfig, TargetTable, Write,
+    Allowance, Alteration, Batch, Change, Commit, Existing, Marker, Named, Origin, StageSlot, TableSettings, Target,
+    TargetConfig, TargetTable, Write,
 };
 use lakeferry_common::{Cancel, Result};
 use lakeferry_storage::Folder;
-use serde_json::Value;
+use serde_json::{Value, json};
 use tempfile::TempDir;
 use tokio::runtime::{EnterGuard, Runtime};
 
@@ -129,22 +133,76 @@ impl Lake {
     }
 
     pub fn try_commit(&self, batch: &Batch) -> Result<Commit> {
-        self.target.commit(batch, Allowance { memory: self.memory, cancel: &Cancel::default() })
+        self.target.commit(batch, self.allowance())
     }
 
     pub fn write(&self, write: Write, ids: &[i64]) -> Commit {
         self.commit(&self.staged(write, ids))
     }
 
+    /// Commits the staged rows and `deletes` as a change by the columns `by`, with a new position.
+    pub fn change(
+        &self,
+        batch: &Batch,
+        by: &[usize],
+        deletes: Vec<ArrayRef>,
+        adjust: impl FnOnce(&mut Change<'_>),
+    ) -> Commit {
+        let values = self.spill(deletes);
+        let deletes = Named { columns: by, values: &values };
+        let mut change = Change { deletes, is_keyed: true, must_update: None, must_delete: false };
+        adjust(&mut change);
+        let batch = Batch { position: Some(Opaque::new(&json!({"lsn": batch.marker.batch}))), ..batch.clone() };
+        self.target.change(&batch, change, self.allowance()).unwrap()
+    }
+
+    pub fn alter(&self, columns: Vec<(Column, Origin)>) -> Result<Commit> {
+        let next = self.plan(Write::Change, &Vec::from_iter(columns.iter().map(|(column, _)| column.clone())))?;
+        let alteration = Alteration {
+            table: self.name.clone(),
+            columns: next.table.columns.into_iter().zip(columns.into_iter().map(|(_, origin)| origin)).collect(),
+            previous: next.previous.unwrap(),
+            marker: next.marker,
+            position: Opaque::new(&"altered"),
+        };
+        self.target.alter(&alteration, self.allowance())
+    }
+
+    pub fn spill(&self, values: Vec<ArrayRef>) -> Spill {
+        let mut spill = Spill::new(self.memory);
+        spill.push(values).unwrap();
+        spill
+    }
+
+    pub fn allowance(&self) -> Allowance<'static> {
+        static NEVER: LazyLock<Cancel> = LazyLock::new(Cancel::default);
+        Allowance { memory: self.memory, cancel: &NEVER }
+    }
+
+    pub fn folder(&self) -> Folder {
+        Folder::open(self.path().to_str().unwrap()).unwrap()
+    }
+
+    /// The table as the kernel reads it.
+    pub fn scan(&self) -> Vec<RecordBatch> {
+        let engine = Arc::new(DefaultEngine::builder(self.folder().client()).build());
+        let snapshot = Snapshot::builder_for(self.folder().url()).build(engine.as_ref()).unwrap();
+        let batches = snapshot.scan_builder().build().unwrap().execute(engine).unwrap();
+        batches.map(|batch| batch.try_into_record_batch().unwrap()).collect()
+    }
+
+    /// The change feed of one commit, likewise.
+    pub fn feed(&self, version: u64) -> Vec<RecordBatch> {
+        let engine = Arc::new(DefaultEngine::builder(self.folder().client()).build());
+        let changes = TableChanges::try_new(self.folder().url().clone(), engine.as_ref(), version, Some(version));
+        let batches = changes.unwrap().into_scan_builder().build().unwrap().execute(engine).unwrap();
+        batches.map(|batch| batch.try_into_record_batch().unwrap()).collect()
+    }
+
     /// The first column of the table, sorted.
     pub fn ids(&self) -> Vec<i64> {
-        let folder = Folder::open(self.path().to_str().unwrap()).unwrap();
-        let engine = Arc::new(DefaultEngine::builder(folder.client()).build());
-        let snapshot = Snapshot::builder_for(folder.url()).build(engine.as_ref()).unwrap();
-        let mut ids = Vec::new();
-        for batch in snapshot.scan_builder().build().unwrap().execute(engine).unwrap() {
-            ids.extend(batch.try_into_record_batch().unwrap().column(0).as_primitive::<Int64Type>().values());
-        }
+        let ids = |batch: &RecordBatch| batch.column(0).as_primitive::<Int64Type>().values().to_vec();
+        let mut ids: Vec<_> = self.scan().iter().flat_map(ids).collect();
         ids.sort();
         ids
     }

@@ -1,8 +1,10 @@
 //! The Delta target through its public interface, on a local directory.
 
+mod changes;
 mod cleanup;
 mod commits;
 mod fixture;
 mod foreign;
 mod merges;
+mod model;
 mod statistics;
