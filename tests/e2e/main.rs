@@ -1,6 +1,7 @@
 //! End-to-end tests: the real binary against real servers, checked by independent readers.
 //! Run them with `tests/run`.
 
+mod cdc;
 mod cluster;
 mod commands;
 mod conformance;

@@ -34,6 +34,7 @@ impl Expected {
 pub struct Delta {
     location: String,
     engine: Engine,
+    compared: String,
     renamed_columns: BTreeMap<String, String>,
 }
 
@@ -65,11 +66,21 @@ impl Delta {
     /// `location` is an absolute path, or an `s3://` URL in the shared MinIO.
     pub fn at(location: impl AsRef<Path>) -> Self {
         let location = location.as_ref().display().to_string();
-        Self { location, engine: Engine::Deltalake, renamed_columns: BTreeMap::new() }
+        Self {
+            location,
+            engine: Engine::Deltalake,
+            compared: "SELECT * FROM t".into(),
+            renamed_columns: BTreeMap::new(),
+        }
     }
 
     pub fn read_by(&self, engine: Engine) -> Self {
         Self { engine, ..self.clone() }
+    }
+
+    /// Makes comparisons take the rows of a query that calls the table `t`, rather than all of it.
+    pub fn seen_through(&self, sql: &str) -> Self {
+        Self { compared: sql.into(), ..self.clone() }
     }
 
     /// Tells comparisons which source columns have other names here.
@@ -124,7 +135,9 @@ impl Delta {
     #[track_caller]
     pub fn differences(&self, expected: &Expected) -> Vec<String> {
         let Expected { source, sql } = expected;
-        let arguments = json!({"engine": self.engine, "source": source, "sql": sql, "renamed": self.renamed_columns});
+        let Self { engine, compared, renamed_columns: renamed, .. } = self;
+        let arguments =
+            json!({"engine": engine, "compared": compared, "source": source, "sql": sql, "renamed": renamed});
         reader::call("differences", &self.location, arguments)
     }
 

@@ -61,22 +61,34 @@ impl PostgresServer {
 
     /// Starts a private server, which ends on drop.
     pub fn new(options: PostgresOptions<'_>) -> Self {
-        let folder = janitor::scratch();
-        let unprivileged = (folder.path().metadata().unwrap().uid() == 0).then(|| (nobody("-u"), nobody("-g")));
-        let (user, group) = unprivileged.unzip();
-        chown(folder.path(), user, group).unwrap();
-        let mut settings = Vec::from(SETTINGS.map(String::from));
-        settings.push(format!("unix_socket_directories={}", folder.path().display()));
-        settings.extend(options.settings.iter().map(|setting| setting.to_string()));
         let programs = tool(if options.old { "LAKEFERRY_TEST_OLD_POSTGRES" } else { "LAKEFERRY_TEST_POSTGRES" });
-        let mut server =
-            Self { port: free_port(), process: Mutex::new(None), programs, settings, unprivileged, folder };
+        let mut server = Self::without_data(programs, options.settings);
         server.initialize(options.access);
         if options.tls {
             server.make_certificates();
         }
         server.start();
         server
+    }
+
+    /// Starts a server that streams from this one, and takes reads. It ends on drop.
+    pub fn standby(&self, settings: &[&str]) -> Self {
+        let standby = Self::without_data(self.programs.clone(), settings);
+        let arguments = ["-D", "data", "--checkpoint=fast", "--no-sync", "--write-recovery-conf", "-d"];
+        Process::run(standby.command("pg_basebackup").args(arguments).arg(self.url("postgres")));
+        standby.start();
+        standby
+    }
+
+    fn without_data(programs: PathBuf, more_settings: &[&str]) -> Self {
+        let folder = janitor::scratch();
+        let unprivileged = (folder.path().metadata().unwrap().uid() == 0).then(|| (nobody("-u"), nobody("-g")));
+        let (user, group) = unprivileged.unzip();
+        chown(folder.path(), user, group).unwrap();
+        let mut settings = Vec::from(SETTINGS.map(String::from));
+        settings.push(format!("unix_socket_directories={}", folder.path().display()));
+        settings.extend(more_settings.iter().map(|setting| setting.to_string()));
+        Self { port: free_port(), process: Mutex::new(None), programs, settings, unprivileged, folder }
     }
 
     /// Starts it again after [`PostgresServer::stop`], on the same port.
@@ -91,9 +103,21 @@ impl PostgresServer {
 
     /// Ends every session and shuts down cleanly.
     pub fn stop(&self) {
-        let mut process = self.process.lock().unwrap().take().expect("the server is running");
-        process.signal(Signal::Interrupt);
-        process.wait();
+        self.end(Signal::Interrupt);
+    }
+
+    /// Ends without a checkpoint, so the next start recovers from the log.
+    pub fn crash(&self) {
+        self.end(Signal::Quit);
+    }
+
+    /// Puts another server at the same address, where `database` is empty.
+    pub fn replace(&self, database: &Database) {
+        self.crash();
+        std::fs::remove_dir_all(self.folder().join("data")).unwrap();
+        self.initialize(&[]);
+        self.start();
+        self.execute(&format!("CREATE DATABASE {}", database.name));
     }
 
     /// What the server has logged since it last started.
@@ -119,9 +143,18 @@ impl PostgresServer {
     pub fn database_with(&self, options: &str) -> Database {
         static MADE: AtomicU32 = AtomicU32::new(0);
         let name = format!("test_{}", MADE.fetch_add(1, Ordering::Relaxed));
-        let mut client = Client::connect(&self.url("postgres"), NoTls).unwrap();
-        client.batch_execute(&format!("CREATE DATABASE {name} {options}")).unwrap();
+        self.execute(&format!("CREATE DATABASE {name} {options}"));
         Database { url: self.url(&name), port: self.port, name }
+    }
+
+    fn execute(&self, sql: &str) {
+        Client::connect(&self.url("postgres"), NoTls).unwrap().batch_execute(sql).unwrap();
+    }
+
+    fn end(&self, signal: Signal) {
+        let mut process = self.process.lock().unwrap().take().expect("the server is running");
+        process.signal(signal);
+        process.wait();
     }
 
     fn url(&self, database: &str) -> String {
@@ -184,6 +217,11 @@ impl Database {
         PostgresServer::shared().database()
     }
 
+    /// The same database on a standby.
+    pub fn on(&self, server: &PostgresServer) -> Self {
+        Self { name: self.name.clone(), port: server.port, url: server.url(&self.name) }
+    }
+
     pub fn url_as(&self, user: &str, password: &str) -> String {
         url(user, password, self.port, &self.name)
     }
@@ -197,6 +235,15 @@ impl Database {
     #[track_caller]
     pub fn execute(&self, sql: &str) {
         self.connect().batch_execute(sql).unwrap();
+    }
+
+    /// Runs a script in one session. Each line that ends with `;` is sent by itself, and so commits by itself.
+    #[track_caller]
+    pub fn execute_each(&self, script: &str) {
+        let mut client = self.connect();
+        for statement in statements(script) {
+            client.batch_execute(statement).unwrap_or_else(|error| panic!("{statement}: {error:?}"));
+        }
     }
 
     /// The first value that the query gives, as text.
@@ -221,4 +268,9 @@ impl Database {
         let kind = self.value(&format!("SELECT relkind FROM pg_class WHERE oid = {literal}::regclass"));
         self.query(&format!("SELECT * FROM {} {name}", if kind == "p" { "" } else { "ONLY" }))
     }
+}
+
+/// A script's parts, each up to a line that ends with `;`.
+pub fn statements(script: &str) -> impl Iterator<Item = &str> {
+    script.split(";\n").map(str::trim).filter(|statement| !statement.is_empty())
 }

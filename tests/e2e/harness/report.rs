@@ -50,6 +50,19 @@ fn text_or_null<'de, D: Deserializer<'de>>(json: D) -> Result<String, D::Error> 
     Option::deserialize(json).map(Option::unwrap_or_default)
 }
 
+impl TableReport {
+    /// The messages of its events of one kind.
+    pub fn messages(&self, kind: &str) -> Vec<&str> {
+        let of_kind = self.events.iter().filter(|event| event["kind"] == kind);
+        of_kind.map(|event| event["message"].as_str().unwrap()).collect()
+    }
+
+    /// Inserted, updated and deleted.
+    pub fn counts(&self) -> [u64; 3] {
+        [self.inserted, self.updated, self.deleted]
+    }
+}
+
 impl Outcome {
     #[track_caller]
     pub fn succeeds(self) -> Self {

@@ -29,8 +29,8 @@ class Unfit:
     text: str
 
 
-def differences(place: Place, engine: str, source: str, sql: str, renamed: dict[str, str]) -> list[str]:
-    actual = engines.query(place, engine, "SELECT * FROM t")
+def differences(place: Place, engine: str, compared: str, source: str, sql: str, renamed: dict[str, str]) -> list[str]:
+    actual = engines.query(place, engine, compared)
     expected = sources.read(source, sql)
     names = [renamed.get(name, name) for name in expected.names]
     if names != actual.column_names:

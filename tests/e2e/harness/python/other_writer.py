@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from datetime import UTC, datetime
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -47,18 +48,20 @@ def create_nested(table: str) -> None:
     created.create_write_transaction([added], "append", created.schema())
 
 
-def append(table: str, rows: list[dict[str, Any]]) -> None:
-    write_deltalake(table, pa.Table.from_pylist(rows, pa.schema(DeltaTable(table).schema().to_arrow())), mode="append")
+def write_rows(table: str, rows: list[dict[str, Any]], mode: str) -> None:
+    write_deltalake(table, pa.Table.from_pylist(rows, pa.schema(DeltaTable(table).schema().to_arrow())), mode=mode)
 
 
 ACTIONS: dict[str, Callable[..., object]] = {
     "add_constraint": lambda table, **constraints: DeltaTable(table).alter.add_constraint(constraints),
-    "append": append,
+    "append": partial(write_rows, mode="append"),
     "clean_log": clean_log,
     "compact": lambda table: DeltaTable(table).optimize.compact(),
     "create": create,
     "create_nested": create_nested,
     "delete": lambda table, predicate: DeltaTable(table).delete(predicate),
+    "overwrite": partial(write_rows, mode="overwrite"),
+    "restore": lambda table, version: DeltaTable(table).restore(version),
     "set_properties": lambda table, **properties: DeltaTable(table).alter.set_table_properties(properties),
 }
 

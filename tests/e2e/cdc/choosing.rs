@@ -1,0 +1,150 @@
+//! Chosen rows and columns, and options that change between runs.
+
+use std::path::Path;
+
+use super::job::{Job, assert_only_streamed, files_under};
+use super::{CHANGE_PAIR, LARGE, NONE, PAIR, error_of, with_event};
+use crate::harness::*;
+
+#[test]
+fn rows_leave_and_enter_a_filter_with_their_large_values() {
+    let setup = "CREATE TABLE by_key (id int PRIMARY KEY, state text, n int, body text);
+                 INSERT INTO by_key SELECT g, CASE WHEN g <= 6 THEN 'open' END, 0, large(g) FROM generate_series(1, 12) g;
+                 CREATE TABLE whole (LIKE by_key INCLUDING ALL); CREATE TABLE keyless (LIKE by_key);
+                 ALTER TABLE whole REPLICA IDENTITY FULL; ALTER TABLE keyless REPLICA IDENTITY FULL;
+                 INSERT INTO whole TABLE by_key; INSERT INTO keyless TABLE by_key";
+    let changes = "UPDATE @ SET state = 'done' WHERE id = 1; UPDATE @ SET state = NULL WHERE id = 2;
+                   UPDATE @ SET state = 'open' WHERE id IN (7, 8); UPDATE @ SET n = 1 WHERE id IN (3, 9);
+                   UPDATE @ SET state = 'done' WHERE id IN (4, 8);
+                   UPDATE @ SET state = 'open' WHERE id = 4;
+                   UPDATE @ SET id = 50, state = 'done' WHERE id = 5; UPDATE @ SET id = 100, state = 'open' WHERE id = 10;
+                   UPDATE @ SET id = 101 WHERE id = 100;
+                   DELETE FROM @ WHERE id IN (6, 11); INSERT INTO @ VALUES (20, 'open', 0, 'in'), (21, 'done', 0, 'out');\n";
+    const TABLES: [&str; 3] = ["by_key", "whole", "keyless"];
+    // The second filter also needs the value that the log leaves out.
+    for (filter, options) in [
+        ("state = 'open'", &["--on-missing-row", "stop"][..]),
+        ("state = 'open' AND length(body) > 5", &["--batch-rows", "1"]),
+    ] {
+        let job = Job::new(&[LARGE, setup].concat()).with(&["--where", filter]).with(options);
+        job.sync();
+        job.database.execute_each(&TABLES.map(|table| changes.replace('@', table)).concat());
+        let outcome = job.sync();
+        for table in TABLES {
+            job.assert_holds(table, &format!("SELECT * FROM {table} WHERE {filter}"));
+        }
+        assert_only_streamed(&outcome, &[]);
+        assert_eq!(with_event(&outcome, "repaired"), NONE);
+    }
+}
+
+#[test]
+fn a_filter_may_use_a_column_that_is_not_copied() {
+    let job = Job::new(PAIR).with(&["--where", "v <> 'hidden'", "--columns", "id"]);
+    job.sync();
+    job.database.execute_each("UPDATE a SET v = 'hidden' WHERE id < 5;\nUPDATE a SET v = 'shown' WHERE id = 2");
+    job.database.execute("ALTER TABLE a ADD unasked int DEFAULT 1");
+    assert_only_streamed(&job.sync(), &[]);
+    job.assert_holds("a", "SELECT id FROM a WHERE v <> 'hidden'");
+}
+
+/// Compression could hide the whole of it from a search, but not all of its parts.
+const SECRET: &str = "Zq7xKw9vJp3mYb5tHn8c";
+
+#[track_caller]
+fn assert_secret_is_nowhere(job: &Job, outcome: &Outcome) {
+    for part in [&SECRET[..8], &SECRET[12..]] {
+        assert_eq!(files_holding(&job.sandbox.path(""), part), [] as [&Path; 0]);
+        assert!(!outcome.says(part));
+    }
+}
+
+#[test]
+fn an_excluded_column_is_never_stored_even_under_a_new_name() {
+    let job = Job::new(&format!(
+        "CREATE TABLE a (id int PRIMARY KEY, card text DEFAULT '{SECRET}', v text); INSERT INTO a (id) VALUES (1), (2);
+         CREATE TABLE keyless (LIKE a INCLUDING DEFAULTS); ALTER TABLE keyless REPLICA IDENTITY FULL;
+         INSERT INTO keyless (id) VALUES (1), (1), (2)"
+    ));
+    let job = job.with(&["--exclude-columns", "card", "-v"]);
+    let changes = "INSERT INTO a (id) SELECT max(id) + 1 FROM a; UPDATE a SET v = 'edited' WHERE id = 1;
+                   INSERT INTO keyless (id) VALUES (3); UPDATE keyless SET v = 'edited' WHERE id = 1;\nCHECKPOINT";
+    let following = job.follow(&[]);
+    // Paused tables leave their changes lying in the cuts.
+    job.steer(&["pause", "--tables", ".*"]).succeeds();
+    job.database.execute_each(changes);
+    job.wait_until_released();
+    assert!(files_under(&job.folder("cuts")).len() > 1);
+    assert_secret_is_nowhere(&job, &job.show());
+    job.steer(&["resume"]).succeeds();
+    job.catch_up();
+    assert_secret_is_nowhere(&job, &following.kill());
+    job.assert_holds("a", "SELECT id, v FROM a");
+
+    job.database.execute_each(&format!("ALTER TABLE a RENAME card TO number;\n{changes}"));
+    for loses_state in [false, false, true] {
+        if loses_state {
+            std::fs::remove_dir_all(job.sandbox.path("state")).unwrap();
+        }
+        let outcome = job.try_sync(&[]).fails(1, "public.a");
+        assert!(error_of(&outcome, "a").contains("card"));
+        assert_secret_is_nowhere(&job, &outcome);
+    }
+    job.assert_holds("keyless", "SELECT id, v FROM keyless");
+
+    let outcome = job.try_sync(&["--exclude-columns", "number"]).succeeds();
+    job.assert_holds("a", "SELECT id, v FROM a");
+    assert_secret_is_nowhere(&job, &outcome);
+}
+
+#[track_caller]
+fn sync_file(job: &Job, tables: &str) -> Outcome {
+    let file = format!("name: job\nsource: {}\ntarget: lake\nmode: cdc\ntables: [{tables}]\n", job.source);
+    std::fs::write(job.sandbox.path("job.yaml"), file).unwrap();
+    job.lakeferry(&["sync", "-f", "job.yaml", "--json"]).run().succeeds()
+}
+
+#[test]
+fn changed_options_recopy_only_the_table_that_they_change() {
+    let job = Job::new(PAIR).copied();
+    for (options, query, recopied) in [
+        ("on_missing_row: stop", "TABLE a", &NONE[..]),
+        ("where: id > 10", "SELECT * FROM a WHERE id > 10", &["a"]),
+        ("where: id > 10", "SELECT * FROM a WHERE id > 10", &[]),
+        ("exclude_columns: [v]", "SELECT id FROM a", &["a"]),
+        ("type: {id: string}", "TABLE a", &["a"]),
+        ("where: \"now() > timestamptz '2000-01-01'\"", "TABLE a", &["a"]),
+        ("where: \"now() > timestamptz '2000-01-01'\"", "TABLE a", &["a"]),
+    ] {
+        job.database.execute(CHANGE_PAIR);
+        let outcome = sync_file(&job, &format!("b, {{match: a, {options}}}"));
+        assert_eq!(with_event(&outcome, "recopied"), recopied, "{options}");
+        job.table("a").assert_equals(&job.database.query(query));
+    }
+    job.assert_holds("b", "TABLE b");
+}
+
+#[test]
+fn a_table_that_leaves_the_job_stays_and_is_copied_when_it_comes_back() {
+    let job = Job::new(PAIR).copied();
+    job.database.execute_each(&format!("CREATE SCHEMA kept; CREATE TABLE kept.b AS TABLE b;\n{CHANGE_PAIR}"));
+    assert_eq!(sync_file(&job, "a").report().tables.len(), 1);
+    job.assert_holds("b", "TABLE kept.b");
+    assert_eq!(job.database.value("SELECT string_agg(tablename, ',') FROM pg_publication_tables"), "a");
+
+    job.database.execute_each(&format!("DROP SCHEMA kept CASCADE;\n{CHANGE_PAIR}"));
+    assert_only_streamed(&job.change(""), &["b"]);
+}
+
+#[test]
+fn renamed_tables_and_tables_of_other_modes_share_a_job_file() {
+    let job = Job::new(&format!("{PAIR}; ALTER TABLE b DROP CONSTRAINT b_pkey"));
+    let tables = "{match: a, target_table: renamed, rename_columns: {v: value}}, {match: b, mode: overwrite}";
+    sync_file(&job, tables);
+    // It would fail if `b`, which has no identity, were published.
+    job.database.execute(CHANGE_PAIR);
+    let outcome = sync_file(&job, tables);
+    assert_only_streamed(&outcome, &["b"]);
+    job.assert_holds("renamed", "SELECT id, v AS value FROM a");
+    job.assert_holds("b", "TABLE b");
+}
