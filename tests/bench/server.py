@@ -1,4 +1,4 @@
-"""The benchmark's PostgreSQL: default settings, and data that is kept between runs."""
+"""The benchmark's PostgreSQL: default settings but for logical replication, and data that is kept between runs."""
 
 import fcntl
 import os
@@ -34,6 +34,7 @@ class Server:
         if self._run("pg_ctl", "-D", "data", "status", check=False) == 0:
             self._stop()
         settings = f"-p {self._port} -c listen_addresses=127.0.0.1 -c unix_socket_directories="
+        settings += " -c wal_level=logical -c max_replication_slots=100"
         self._run("pg_ctl", "-D", "data", "-l", "log", "-o", settings, "--wait", "start")
         return self
 
