@@ -12,6 +12,9 @@ use serde::{Deserialize, Serialize};
 use crate::rows::vectors;
 use crate::staged_name::last_step;
 
+/// On a `remove` that checkpoints may leave out.
+pub const SHORT_LIVED_TAG: &str = "lakeferry.shortLived";
+
 pub fn commit_file_name(version: Version) -> String {
     format!("{version:020}.json")
 }
@@ -106,6 +109,8 @@ pub struct Remove {
     pub deletion_vector: Option<DeletionVector>,
     #[serde(flatten)]
     pub row_ids: RowIds,
+    #[serde(skip_serializing_if = "BTreeMap::is_empty")]
+    pub tags: BTreeMap<&'static str, &'static str>,
 }
 
 /// Set on the files of a table with row tracking.
@@ -170,17 +175,25 @@ pub struct FileChange {
 #[derive(Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct InfoLine {
-    #[serde(default)]
-    commit_info: serde_json::Value,
+    pub commit_info: Option<Info>,
 }
 
-impl InfoLine {
+/// Writers may put anything there.
+#[derive(Deserialize)]
+pub struct Info(serde_json::Value);
+
+impl Info {
     /// An overwrite with a predicate is a delete and an append.
     pub fn replaces_table(&self) -> bool {
-        let operation = self.commit_info["operation"].as_str().unwrap_or_default();
-        let parameter = |name| self.commit_info["operationParameters"][name].as_str().unwrap_or_default();
+        let operation = self.0["operation"].as_str().unwrap_or_default();
+        let parameter = |name| self.0["operationParameters"][name].as_str().unwrap_or_default();
         let overwrites = parameter("mode").eq_ignore_ascii_case("overwrite") || operation.contains("REPLACE TABLE");
         matches!(operation, "RESTORE" | "TRUNCATE" | "CLONE")
             || (overwrites && matches!(parameter("predicate"), "" | "[]"))
+    }
+
+    /// In milliseconds.
+    pub fn timestamp(&self) -> Option<i64> {
+        self.0["timestamp"].as_i64()
     }
 }

@@ -40,7 +40,7 @@ pub fn sweep(folder: &Folder, job: &JobName, committed: Option<Committed>) -> Re
         return Ok(());
     }
 
-    let Some(table) = Table::load(folder)? else { return Ok(()) };
+    let Some(table) = Table::load_afresh(folder)? else { return Ok(()) };
     let Some(record) = marker::read(&table, job)? else { return Ok(()) };
     let in_commit = table.files_in(record.version)?;
     let left_out = staged.into_iter().filter(|(entry, origin)| match entry.partial {
@@ -58,7 +58,7 @@ pub fn discard(folder: &Folder, job: &JobName, run: Option<RunId>) -> Result<()>
     let mut staged = staged_files(folder, job)?;
     staged.retain(|(_, origin)| run.is_none_or(|run| origin.is_from(run)));
     if !staged.is_empty() {
-        let table = Table::load(folder)?;
+        let table = Table::load_afresh(folder)?;
         let record = table.as_ref().map_or(Ok(None), |table| marker::read(table, job))?;
         staged.retain(|(_, origin)| record.as_ref().is_none_or(|record| origin.batch > record.marker.batch));
         delete_unmentioned(folder, table.as_ref(), staged.into_iter().map(|(entry, _)| entry).collect())?;

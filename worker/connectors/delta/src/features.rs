@@ -15,6 +15,7 @@ pub const CHANGE_FEED: &str = "changeDataFeed";
 pub const DELETION_VECTORS: &str = "deletionVectors";
 pub const CLUSTERING: &str = "clustering";
 pub const STORED_PARTITION_COLUMNS: &str = "materializePartitionColumns";
+pub const IN_COMMIT_TIMESTAMP: &str = "inCommitTimestamp";
 pub const ROW_TRACKING: &str = "rowTracking";
 
 /// From this version on, a protocol lists its features by name.
@@ -38,7 +39,7 @@ const LISTED: [&str; 14] = [
     CLUSTERING,
     DELETION_VECTORS,
     "domainMetadata",
-    "inCommitTimestamp",
+    IN_COMMIT_TIMESTAMP,
     STORED_PARTITION_COLUMNS,
     ROW_TRACKING,
     TIMESTAMP_NTZ,

@@ -1,8 +1,8 @@
 //! Reads whole rows back from a table.
 
 use arrow::array::ArrayRef;
-use lakeferry_common::Result;
 use lakeferry_common::target::{Allowance, Named, TargetTable};
+use lakeferry_common::{Error, ErrorKind, Result};
 use lakeferry_storage::Folder;
 
 use crate::matching::candidates;
@@ -19,8 +19,20 @@ pub fn fetch(
 ) -> Result<()> {
     let Some(table) = Table::load(folder)? else { return Ok(()) };
     table.check_has_just(&target.columns)?;
+    read(&table, wanted, allowance, sink).map_err(|error| match error.kind {
+        ErrorKind::Failed if table.has_lost_files() => Error::passing(error),
+        _ => error,
+    })
+}
+
+fn read(
+    table: &Table,
+    wanted: Option<Named<'_>>,
+    allowance: Allowance<'_>,
+    sink: &mut (dyn FnMut(Vec<ArrayRef>) -> Result<()> + Send),
+) -> Result<()> {
     let (shape, files) = (table.shape()?, table.live_files()?);
-    let (files, columns) = (FileSet { folder, shape: &shape, files: &files }, shape.all_columns());
+    let (files, columns) = (FileSet { folder: table.folder(), shape: &shape, files: &files }, shape.all_columns());
     let without_addresses = |mut rows: Vec<ArrayRef>| {
         allowance.cancel.check()?;
         rows.pop();

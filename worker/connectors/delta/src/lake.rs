@@ -194,11 +194,12 @@ impl Target for Lake {
 }
 
 fn describe(table: &Table, record: Option<Record>) -> Result<Existing> {
+    let counted = record.as_ref().filter(|record| record.version == table.version()).map(|record| record.total);
     Ok(Existing {
         marker: record.as_ref().map(|record| record.marker),
         position: record.and_then(|record| record.position),
         columns: table.fields().map(|field| (field.name.clone(), types::from_delta(&field.data_type))).collect(),
-        rows: table.live_files()?.iter().map(|file| file.rows).sum(),
+        rows: counted.map_or_else(|| table.rows(), Ok)?,
         version: Some(table.version()),
     })
 }

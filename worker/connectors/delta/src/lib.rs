@@ -7,6 +7,7 @@
 //! transactions cannot replace a schema or carry a marker of several `txn` actions.
 
 mod actions;
+mod cache;
 mod cleanup;
 mod commit;
 mod definition;
@@ -25,6 +26,7 @@ mod run_note;
 mod stage;
 mod staged_name;
 mod table;
+mod tombstones;
 mod types;
 pub mod upkeep;
 

@@ -1,6 +1,7 @@
 //! A data file of a table, or one that is about to be.
 
-use std::sync::Arc;
+use std::collections::BTreeMap;
+use std::sync::{Arc, OnceLock};
 
 use lakeferry_common::Result;
 use lakeferry_storage::{Folder, ParquetReader};
@@ -8,6 +9,60 @@ use serde::Deserialize;
 
 use crate::actions::{Add, DeletionVector, PartitionValues, Remove, RowIds};
 use crate::rows::statistics;
+
+/// A file as the log lists it.
+pub struct ListedFile {
+    pub add: Add,
+    listed_at: Option<i64>,
+    stored_rows: OnceLock<u64>,
+}
+
+impl ListedFile {
+    pub fn new(add: Add, listed_at: Option<i64>) -> Self {
+        Self { add, listed_at, stored_rows: OnceLock::new() }
+    }
+
+    /// Reads the file's footer, once, if the log does not say how many rows it has.
+    pub fn rows(&self, folder: &Folder) -> Result<u64> {
+        #[derive(Deserialize)]
+        #[serde(rename_all = "camelCase")]
+        struct Count {
+            num_records: u64,
+        }
+        let Add { path, size, stats, deletion_vector, .. } = &self.add;
+        let stated = || Some(serde_json::from_str::<Count>(stats.as_ref()?).ok()?.num_records);
+        let stored = match self.stored_rows.get().copied().or_else(stated) {
+            Some(stored) => stored,
+            None => ParquetReader::open(folder, path, *size)?.footer().file_metadata().num_rows() as u64,
+        };
+        Ok(self
+            .stored_rows
+            .get_or_init(|| stored)
+            .saturating_sub(deletion_vector.as_ref().map_or(0, |it| it.cardinality)))
+    }
+
+    /// As [`LiveFile::identity`].
+    pub fn identity(&self) -> (&str, Option<&DeletionVector>) {
+        (&self.add.path, self.add.deletion_vector.as_ref())
+    }
+
+    pub fn live(&self, folder: &Folder) -> Result<LiveFile> {
+        let add = self.add.clone();
+        Ok(LiveFile {
+            rows: self.rows(folder)?,
+            path: add.path,
+            size: add.size,
+            partition_values: add.partition_values,
+            statistics: add.stats,
+            deletion_vector: add.deletion_vector,
+            row_ids: add.row_ids,
+            modified: Some(add.modification_time),
+            listed_at: self.listed_at,
+            clustering_provider: add.clustering_provider,
+            tags: add.tags,
+        })
+    }
+}
 
 #[derive(Clone)]
 pub struct LiveFile {
@@ -23,6 +78,8 @@ pub struct LiveFile {
     pub row_ids: RowIds,
     /// In milliseconds. `None` until it is committed.
     pub modified: Option<i64>,
+    /// When a commit listed it with this deletion vector, if that is known.
+    pub listed_at: Option<i64>,
     clustering_provider: Option<String>,
     tags: Option<serde_json::Value>,
 }
@@ -39,34 +96,10 @@ impl LiveFile {
             deletion_vector: None,
             row_ids: RowIds::default(),
             modified: None,
+            listed_at: None,
             clustering_provider: None,
             tags: None,
         }
-    }
-
-    /// Reads the file's footer if the log does not say how many rows it has.
-    pub fn listed(folder: &Folder, add: Add) -> Result<Self> {
-        #[derive(Deserialize)]
-        #[serde(rename_all = "camelCase")]
-        struct Count {
-            num_records: u64,
-        }
-        let stored = match add.stats.as_ref().and_then(|stats| serde_json::from_str::<Count>(stats).ok()) {
-            Some(count) => count.num_records,
-            None => ParquetReader::open(folder, &add.path, add.size)?.footer().file_metadata().num_rows() as u64,
-        };
-        Ok(Self {
-            rows: stored.saturating_sub(add.deletion_vector.as_ref().map_or(0, |vector| vector.cardinality)),
-            path: add.path,
-            size: add.size,
-            partition_values: add.partition_values,
-            statistics: add.stats,
-            deletion_vector: add.deletion_vector,
-            row_ids: add.row_ids,
-            modified: Some(add.modification_time),
-            clustering_provider: add.clustering_provider,
-            tags: add.tags,
-        })
     }
 
     /// The rows that its deletion vector takes out.
@@ -115,6 +148,7 @@ impl LiveFile {
             size: self.size,
             deletion_vector: self.deletion_vector.clone(),
             row_ids: self.row_ids,
+            tags: BTreeMap::new(),
         }
     }
 }

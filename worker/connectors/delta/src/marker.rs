@@ -14,6 +14,8 @@ use crate::table::Table;
 const FORMAT: u64 = 1;
 /// Starts each `appId`, and is itself the one that a table made by Lakeferry has.
 const PRODUCT: &str = "lakeferry";
+/// The `appId` that a table has once a change log has been applied to it.
+pub const TAKES_CHANGES: &str = "lakeferry-changes";
 
 /// What follows `lakeferry/JOB` in each action's `appId`. A job's name has no slash.
 /// `/position` is its length in bytes. The bytes follow in `/position/0`, `/position/1` and so on.
@@ -51,7 +53,8 @@ impl Record {
         Commit::Done { version: Some(self.version), inserted, updated, deleted, rows: self.total }
     }
 
-    pub fn transactions(&self, job: &JobName) -> Vec<Txn> {
+    /// Those that `table` does not have already.
+    pub fn transactions(&self, job: &JobName, table: Option<&Table>, is_change: bool) -> Vec<Txn> {
         let (Marker { batch, id, run, rows, owned, sample }, Counts { inserted, updated, deleted }) =
             (self.marker, self.counts);
         let position = self.position.as_ref().map_or("", Opaque::as_str).as_bytes();
@@ -62,7 +65,15 @@ impl Record {
             (position_id(job, piece), bytes.iter().rev().fold(0, |number, byte| number << 8 | u64::from(*byte)))
         });
         let maker = (self.version == 0).then(|| (PRODUCT.to_owned(), FORMAT));
-        fields.chain(pieces).chain(maker).map(|(app_id, value)| Txn { app_id, version: value as i64 }).collect()
+        let all = fields.chain(pieces).chain(maker).chain(is_change.then(|| (TAKES_CHANGES.to_owned(), FORMAT)));
+
+        let lasting = table.filter(|table| table.properties().set_transaction_retention_duration.is_none());
+        // By its run, a clean-up knows a commit that was left half written.
+        let run = app_id(job, "/run");
+        let is_needed = |txn: &Txn| {
+            txn.app_id == run || lasting.is_none_or(|table| table.transactions().get(&txn.app_id) != Some(&txn.version))
+        };
+        all.map(|(app_id, value)| Txn { app_id, version: value as i64 }).filter(is_needed).collect()
     }
 
     /// Without its position if someone has since restored or overwritten the table, which leaves `txn` actions be.

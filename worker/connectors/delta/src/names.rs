@@ -10,6 +10,8 @@ use lakeferry_storage::Folder;
 /// Under the root: what jobs keep beside the tables.
 pub const OWN_FOLDER: &str = "_lakeferry";
 pub const LOG_FOLDER: &str = "_delta_log";
+/// In the log: says which checkpoint is the last.
+pub const CHECKPOINT_HINT: &str = "_last_checkpoint";
 
 /// File systems allow 255.
 const MAX_FOLDER_BYTES: usize = 200;

@@ -4,19 +4,19 @@ use std::fmt::{self, Display};
 use std::io;
 use std::path::PathBuf;
 use std::sync::Arc;
-use std::time::Duration;
+use std::time::{Duration, SystemTime};
 
 use bytes::Bytes;
 use futures::{StreamExt, TryStreamExt, stream};
 use lakeferry_common::{Context, Error, ErrorKind, Result};
 use object_store::path::Path;
-use object_store::{ObjectStore, ObjectStoreExt, PutMode};
+use object_store::{ObjectMeta, ObjectStore, ObjectStoreExt, PutMode};
 use percent_encoding::percent_decode_str;
 use url::Url;
 
-use crate::block_on;
 use crate::fault::{classify, is_missing_object};
 use crate::location::{self, Store};
+use crate::{block_on, local};
 
 pub(crate) const REQUESTS_AT_ONCE: usize = 16;
 
@@ -39,6 +39,20 @@ pub struct Entry {
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Partial {
     pub(crate) path: PathBuf,
+}
+
+/// Tells a file from another that has had its name.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Stamp {
+    pub(crate) bytes: u64,
+    pub(crate) modified: Option<SystemTime>,
+    pub(crate) tag: Option<String>,
+}
+
+impl From<ObjectMeta> for Stamp {
+    fn from(object: ObjectMeta) -> Self {
+        Self { bytes: object.size, modified: Some(object.last_modified.into()), tag: object.e_tag }
+    }
 }
 
 impl Partial {
@@ -95,9 +109,25 @@ impl Folder {
 
     /// `None` if there is no such file.
     pub fn read(&self, name: &str) -> Result<Option<Bytes>> {
+        Ok(self.read_stamped(name)?.map(|(contents, _)| contents))
+    }
+
+    pub fn read_stamped(&self, name: &str) -> Result<Option<(Bytes, Stamp)>> {
         let path = self.path(name)?;
-        let read = block_on(async { self.store.client.get(&path).await?.bytes().await });
+        if let Some(file) = self.on_disk(&path) {
+            return local::read(&file).map_err(|error| self.fault("reading from", &error));
+        }
+        let read = block_on(async {
+            let reply = self.store.client.get(&path).await?;
+            let stamp = reply.meta.clone().into();
+            Ok((reply.bytes().await?, stamp))
+        });
         unless_missing(read).map_err(|error| self.fault("reading from", &error))
+    }
+
+    /// `None` if there is no such file.
+    pub fn stamp(&self, name: &str) -> Result<Option<Stamp>> {
+        Ok(self.stamps([name])?.pop().flatten())
     }
 
     /// Replaces the file in one step, durably.
@@ -118,9 +148,21 @@ impl Folder {
 
     /// The size of each file, or `None` where it is missing.
     pub fn sizes<'a>(&self, names: impl IntoIterator<Item = &'a str>) -> Result<Vec<Option<u64>>> {
+        Ok(self.stamps(names)?.into_iter().map(|stamp| Some(stamp?.bytes)).collect())
+    }
+
+    fn stamps<'a>(&self, names: impl IntoIterator<Item = &'a str>) -> Result<Vec<Option<Stamp>>> {
         let paths = names.into_iter().map(|name| self.path(name)).collect::<Result<Vec<_>>>()?;
-        let size = async |path| unless_missing(self.store.client.head(path).await.map(|file| file.size));
-        block_on(stream::iter(&paths).map(size).buffered(REQUESTS_AT_ONCE).try_collect())
+        if let Some(files) = paths.iter().map(|path| self.on_disk(path)).collect::<Option<Vec<_>>>() {
+            let stamp = |file: &PathBuf| Ok(local::describe(file)?.as_ref().map(local::stamp));
+            return files
+                .iter()
+                .map(stamp)
+                .collect::<io::Result<_>>()
+                .map_err(|error| self.fault("reading from", &error));
+        }
+        let stamp = async |path| unless_missing(self.store.client.head(path).await.map(Stamp::from));
+        block_on(stream::iter(&paths).map(stamp).buffered(REQUESTS_AT_ONCE).try_collect())
             .map_err(|error| self.fault("reading from", &error))
     }
 
@@ -186,6 +228,11 @@ impl Folder {
         Path::parse(format!("{}{name}", self.decoded_path())).or_failed(format_args!("naming a file in {self}"))
     }
 
+    /// Where an object of this store is, if that is a disk with one root.
+    pub(crate) fn on_disk(&self, path: &Path) -> Option<PathBuf> {
+        (cfg!(unix) && self.is_local()).then(|| format!("/{path}").into())
+    }
+
     pub(crate) fn directory(&self) -> Option<PathBuf> {
         self.is_local().then(|| self.url.to_file_path().ok())?
     }
@@ -215,24 +262,30 @@ pub(crate) fn unless_missing<T>(outcome: object_store::Result<T>) -> object_stor
     }
 }
 
-/// object_store writes a local file as `NAME#N` first, and hides such files from its own listing.
+/// Its files, and the names of its folders.
 pub(crate) fn list_directory(directory: &std::path::Path) -> io::Result<(Vec<Entry>, Vec<String>)> {
-    let children = match std::fs::read_dir(directory) {
-        Err(error) if error.kind() == io::ErrorKind::NotFound => return Ok(Default::default()),
-        children => children?,
-    };
     let (mut entries, mut folders) = (Vec::new(), Vec::new());
-    for child in children {
+    visit_directory(directory, |entry| entries.push(entry), |folder| folders.push(folder))?;
+    Ok((entries, folders))
+}
+
+/// object_store writes a local file as `NAME#N` first, and hides such files from its own listing.
+pub(crate) fn visit_directory(
+    directory: &std::path::Path,
+    mut file: impl FnMut(Entry),
+    mut folder: impl FnMut(String),
+) -> io::Result<()> {
+    for child in local::unless_gone(std::fs::read_dir(directory))?.into_iter().flatten() {
         let child = child?;
         let Ok(name) = child.file_name().into_string() else { continue };
         if child.file_type().is_ok_and(|kind| kind.is_dir()) {
-            folders.push(name);
+            folder(name);
             continue;
         }
-        entries.push(match name.split_once('#').filter(|(_, attempt)| attempt.parse::<u32>().is_ok()) {
+        file(match name.split_once('#').filter(|(_, attempt)| attempt.parse::<u32>().is_ok()) {
             Some((name, _)) => Entry { name: name.to_owned(), partial: Some(Partial { path: child.path() }) },
             None => Entry::named(name),
         });
     }
-    Ok((entries, folders))
+    Ok(())
 }

@@ -4,6 +4,7 @@
 mod encoding;
 mod fault;
 mod folder;
+mod local;
 mod location;
 mod parquet_file;
 mod reader;
@@ -14,7 +15,7 @@ mod tree;
 mod upload;
 mod writer;
 
-pub use folder::{Entry, Folder, Partial};
+pub use folder::{Entry, Folder, Partial, Stamp};
 pub use reader::ParquetReader;
 pub use tree::StoredFile;
 pub use writer::{ParquetWriter, WrittenFile};

@@ -20,7 +20,7 @@ use parquet::file::metadata::{ColumnChunkMetaData, PageIndexPolicy, ParquetMetaD
 use parquet::file::reader::{ChunkReader, Length};
 use url::Position;
 
-use crate::{Folder, block_on};
+use crate::{Folder, block_on, local};
 
 /// One request for this much gets most footers, and the whole of a small file.
 const TAIL_BYTES: u64 = 64 << 10;
@@ -62,9 +62,11 @@ impl Window {
 impl Object {
     fn fetch(&self, ranges: &[Range<u64>]) -> Result<Vec<Window>> {
         let held: Option<Vec<_>> = ranges.iter().map(|range| self.tail.from(range)).collect();
-        let contents = match held {
-            Some(held) => held,
-            None => block_on(self.folder.client().get_ranges(&self.path, ranges))
+        let contents = match (held, self.folder.on_disk(&self.path)) {
+            (Some(held), _) => held,
+            (None, Some(file)) => local::read_ranges(&file, ranges)
+                .map_err(|error| self.folder.fault(&format!("reading {} from", file.display()), &error))?,
+            (None, None) => block_on(self.folder.client().get_ranges(&self.path, ranges))
                 .map_err(|error| self.folder.fault("reading from", &error))?,
         };
         Ok(ranges.iter().zip(contents).map(|(range, contents)| Window { start: range.start, contents }).collect())

@@ -1,5 +1,6 @@
 //! The files of a folder at any depth, with their sizes and ages.
 
+use std::collections::BinaryHeap;
 use std::io;
 use std::path::Path;
 
@@ -9,7 +10,8 @@ use futures::{StreamExt, TryStreamExt, stream};
 use lakeferry_common::Result;
 use object_store::{ObjectMeta, ObjectStoreExt};
 
-use crate::folder::{REQUESTS_AT_ONCE, list_directory, unless_missing};
+use crate::folder::{REQUESTS_AT_ONCE, list_directory, unless_missing, visit_directory};
+use crate::local::unless_gone;
 use crate::{Entry, Folder, block_on};
 
 #[derive(Clone, Debug)]
@@ -40,17 +42,29 @@ impl Folder {
         Ok(files)
     }
 
-    /// The file whose name sorts first, found without asking about the others.
-    pub fn first_file(&self) -> Result<Option<StoredFile>> {
-        let Some(directory) = self.directory() else { return Ok(self.objects(1)?.pop()) };
-        let whole = self.list()?.into_iter().filter(|entry| entry.partial.is_none() && !entry.name.starts_with('.'));
-        let first = whole.min_by(|one, other| one.name.cmp(&other.name));
-        first.map_or(Ok(None), |entry| describe(&directory, "", entry)).map_err(|error| self.fault("listing", &error))
+    /// The whole files whose names sort first, in that order, found without asking about the others.
+    pub fn first_files(&self, most: usize) -> Result<Vec<StoredFile>> {
+        let Some(directory) = self.directory() else { return self.objects(most) };
+        let mut first = BinaryHeap::new();
+        let consider = |entry: Entry| {
+            first.extend((entry.partial.is_none() && !entry.name.starts_with('.')).then_some(entry.name));
+            if first.len() > most {
+                first.pop();
+            }
+        };
+        let described = visit_directory(&directory, consider, drop).and_then(|()| {
+            let names = first.into_sorted_vec().into_iter();
+            names.filter_map(|name| describe(&directory, "", Entry::named(name)).transpose()).collect()
+        });
+        described.map_err(|error| self.fault("listing", &error))
     }
 
     /// The contents of each file in turn, fetched a few at a time. `None` where one is missing.
     pub fn read_each(&self, names: Vec<String>) -> impl Iterator<Item = Result<Option<Bytes>>> {
         let read = async |name: String| {
+            if self.is_local() {
+                return self.read(&name);
+            }
             let path = self.path(&name)?;
             let contents = async { self.client().get(&path).await?.bytes().await }.await;
             unless_missing(contents).map_err(|error| self.fault("reading from", &error))
@@ -86,11 +100,4 @@ fn describe(directory: &Path, prefix: &str, entry: Entry) -> io::Result<Option<S
     };
     let entry = Entry { name: format!("{prefix}{}", entry.name), ..entry };
     Ok(Some(StoredFile { entry, bytes: metadata.len(), modified: metadata.modified()?.into() }))
-}
-
-fn unless_gone<T>(outcome: io::Result<T>) -> io::Result<Option<T>> {
-    match outcome {
-        Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(None),
-        outcome => outcome.map(Some),
-    }
 }

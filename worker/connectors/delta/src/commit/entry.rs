@@ -13,6 +13,7 @@ use crate::edit::{Counts, Edit};
 use crate::live_file::LiveFile;
 use crate::marker::Record;
 use crate::table::Table;
+use crate::tombstones;
 
 pub const ENGINE: &str = concat!("Lakeferry/", env!("CARGO_PKG_VERSION"));
 
@@ -39,8 +40,11 @@ impl Entry<'_> {
         let mut actions = vec![Action::CommitInfo(self.commit_info(now)?)];
         actions.extend(self.definition.protocol.clone().map(Action::Protocol));
         actions.extend(self.definition.metadata.clone().map(Action::MetaData));
-        actions.extend(self.record.transactions(job).into_iter().map(Action::Txn));
-        actions.extend(self.edit.removed.iter().map(|file| Action::Remove(file.removal(now, data_change))));
+        let is_change = self.operation == Operation::Write(&Write::Change);
+        actions.extend(self.record.transactions(job, self.table, is_change).into_iter().map(Action::Txn));
+        if let Some(table) = self.table {
+            actions.extend(tombstones::removals(table, &self.edit.removed, &self.edit.added, now, data_change));
+        }
 
         let mut next_row_id = self.table.map_or(Ok(None), Table::next_row_id)?;
         for file in &self.edit.added {

@@ -69,7 +69,11 @@ impl Request<'_> {
             allowance.cancel.check()?;
             let table = Table::load(folder)?;
             let has_written = lost.is_some();
-            let ready = match self.plan(table.as_ref(), lost.take())? {
+            let plan = match self.plan(table.as_ref(), lost.take()) {
+                Err(_) if table.as_ref().is_some_and(Table::has_lost_files) => continue,
+                plan => plan?,
+            };
+            let ready = match plan {
                 Plan::Settled(commit) => {
                     // Whoever took this batch's place may have swept before those files were there.
                     if has_written && commit == Commit::Conflict {
@@ -105,7 +109,7 @@ impl Request<'_> {
         let (previous, marker, _) = self.work.markers();
         let found = table.map_or(Ok(None), |table| marker::read(table, self.job))?;
         if let Some((table, record)) = table.zip(found.as_ref())
-            && table.owes_checkpoint_for(record.version)?
+            && table.owes_checkpoint_for(record.version)
         {
             checkpoint(self.folder);
         }
@@ -135,7 +139,9 @@ pub fn outraced(folder: &Folder) -> Error {
 }
 
 pub fn checkpoint(folder: &Folder) {
-    if let Err(error) = Table::load(folder).and_then(|table| table.map_or(Ok(()), |table| table.checkpoint())) {
+    let write = |table: Option<Table>| table.map_or(Ok(()), |table| table.checkpoint());
+    // Someone else may have made a checkpoint, and cleaned away the files that this one would be made from.
+    if let Err(error) = Table::load(folder).and_then(write).or_else(|_| Table::load_afresh(folder).and_then(write)) {
         tracing::warn!("the commit is done, but its checkpoint is left for the next one: {error}");
     }
 }

@@ -49,7 +49,9 @@ pub fn sifted(
             allowance.cancel.check()?;
             let key = key?;
             let mut passed = sieve.passes(&key);
-            passed.retain(|row| !reader.deleted().contains(start + u64::from(*row)));
+            if !reader.deleted().is_empty() {
+                passed.retain(|row| !reader.deleted().contains(start + u64::from(*row)));
+            }
             let positions = passed.iter().map(|row| start + u64::from(*row));
             if columns != sieved {
                 to_fetch.extend(positions);

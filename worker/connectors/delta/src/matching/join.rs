@@ -8,6 +8,11 @@ use lakeferry_common::target::Allowance;
 /// What an index takes for each row beside the key's bytes, with room for its tables to grow.
 const INDEXED_ROW_BYTES: usize = 96;
 
+/// What it takes to index `rows` rows of `bytes` bytes in all.
+pub fn indexed_bytes(bytes: usize, rows: usize) -> usize {
+    2 * bytes + rows * INDEXED_ROW_BYTES
+}
+
 /// One side of a join. Its rows begin with the key's columns.
 pub struct Spool {
     rows: Buckets,
@@ -26,7 +31,7 @@ impl Spool {
 
     pub fn push(&mut self, rows: Vec<ArrayRef>) -> Result<()> {
         let count = rows[0].len();
-        self.indexed_bytes += 2 * bytes_of(&rows) + count * INDEXED_ROW_BYTES;
+        self.indexed_bytes += indexed_bytes(bytes_of(&rows), count);
         self.rows.push(rows, vec![0; count])
     }
 

@@ -2,6 +2,7 @@
 
 pub mod candidates;
 mod change;
+mod index;
 pub mod join;
 mod merge;
 mod reread;

@@ -1,5 +1,6 @@
 //! What statistics prove of a column's values, whoever wrote them. What is in doubt counts as unknown.
 
+use std::cell::OnceCell;
 use std::sync::Arc;
 
 use arrow::array::{Array, ArrayRef, Date32Array, Int64Array, StringArray, TimestampMicrosecondArray};
@@ -75,13 +76,12 @@ impl Bounds {
 pub struct FileBounds<'a> {
     shape: &'a Shape,
     file: &'a LiveFile,
-    statistics: Value,
+    statistics: OnceCell<Value>,
 }
 
 impl<'a> FileBounds<'a> {
     pub fn new(shape: &'a Shape, file: &'a LiveFile) -> Self {
-        let statistics = file.statistics.as_ref().and_then(|text| serde_json::from_str(text).ok());
-        Self { shape, file, statistics: statistics.unwrap_or_default() }
+        Self { shape, file, statistics: OnceCell::new() }
     }
 
     pub fn of(&self, place: usize) -> Bounds {
@@ -90,7 +90,9 @@ impl<'a> FileBounds<'a> {
             let value = partition::value(column, &self.file.partition_values);
             return value.map(|value| Bounds::exactly(column, value)).unwrap_or_default();
         }
-        let stated = |kind: &str| &self.statistics[kind][column.field.name()];
+        let parse = || self.file.statistics.as_ref().and_then(|text| text.parse().ok()).unwrap_or_default();
+        let statistics = self.statistics.get_or_init(parse);
+        let stated = |kind: &str| &statistics[kind][column.field.name()];
         let range = range(column.field.data_type(), stated("minValues"), stated("maxValues"));
         Bounds::new(column, range, stated("nullCount").as_u64(), self.file.rows + self.file.deleted_rows())
     }

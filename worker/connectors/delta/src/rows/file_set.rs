@@ -6,7 +6,7 @@ use arrow::array::ArrayRef;
 use lakeferry_common::Result;
 use lakeferry_common::target::Allowance;
 use lakeferry_storage::Folder;
-use roaring::RoaringTreemap;
+use roaring::{RoaringBitmap, RoaringTreemap};
 
 use super::bounds::{Bounds, FileBounds};
 use super::{FileReader, Shape};
@@ -15,6 +15,11 @@ use crate::parallel;
 
 /// Their footers and deletion vectors are held together.
 const FILES_PER_THREAD: usize = 4;
+/// Opening a file in a remote store is mostly waiting, so more are opened at once than there are cores.
+const MAX_REMOTE_OPENS: usize = 16;
+const BYTES_PER_OPEN: usize = 512 << 10;
+/// Fewer rows than this are read sooner than a thread is started.
+const ROWS_PER_THREAD: u64 = 50_000;
 const POSITION_BITS: u32 = 40;
 
 /// A row of a [`FileSet`]: its file's number, and its position there.
@@ -42,6 +47,14 @@ pub struct RowSet(BTreeMap<usize, RoaringTreemap>);
 impl RowSet {
     pub fn insert(&mut self, row: Address) {
         self.0.entry(row.file()).or_default().insert(row.position());
+    }
+
+    /// Quick where the rows come in long rising runs.
+    pub fn extend(&mut self, rows: &[Address]) {
+        for run in rows.chunk_by(|one, next| one.0 < next.0 && one.0 >> u32::BITS == next.0 >> u32::BITS) {
+            let low = RoaringBitmap::from_sorted_iter(run.iter().map(|row| row.0 as u32)).expect("a run rises");
+            self.add(run[0].file(), &RoaringTreemap::from_bitmaps([((run[0].position() >> u32::BITS) as u32, low)]));
+        }
     }
 
     pub fn add(&mut self, file: usize, positions: &RoaringTreemap) {
@@ -128,18 +141,25 @@ impl<'a> FileSet<'a> {
         may_match: impl Fn(&dyn Fn(usize) -> Bounds) -> bool + Sync,
         visit: impl Fn(usize, &FileReader<'a>, usize) -> Result<()> + Sync,
     ) -> Result<()> {
-        let threads = parallel::threads_for(allowance.memory);
         let by_log = |file: &usize| {
             let bounds = FileBounds::new(self.shape, &self.files[*file]);
             may_match(&|column| bounds.of(column))
         };
         let files: Vec<_> = (0..self.files.len()).filter(by_log).collect();
-        for files in files.chunks(threads * FILES_PER_THREAD) {
+        let mut threads = parallel::threads_for(allowance.memory);
+        let openers = if self.folder.is_local() {
+            let rows: u64 = files.iter().map(|file| self.files[*file].rows).sum();
+            threads = threads.min(1 + (rows / ROWS_PER_THREAD) as usize);
+            threads
+        } else {
+            MAX_REMOTE_OPENS.min(allowance.memory / BYTES_PER_OPEN).max(threads)
+        };
+        for files in files.chunks(openers.max(threads * FILES_PER_THREAD)) {
             allowance.cancel.check()?;
             let open = |file: &usize| {
                 FileReader::open(self.folder, self.shape, &self.files[*file], allowance.memory / threads)
             };
-            let readers = parallel::map(files, threads, open)?;
+            let readers = parallel::map(files, openers, open)?;
             let mut row_groups = Vec::new();
             for (file, reader) in files.iter().zip(&readers) {
                 let by_footer = |group: &usize| may_match(&|column| reader.bounds(*group, column));

@@ -1,6 +1,7 @@
 //! Reads the rows of one data file. A row's position counts from the start of the file, deleted rows included.
 
 use std::ops::Range;
+use std::sync::Arc;
 
 use arrow::array::{ArrayRef, BooleanArray, BooleanBufferBuilder, RecordBatch, UInt32Array, new_null_array};
 use arrow::compute::take;
@@ -22,7 +23,7 @@ pub struct FileReader<'a> {
     origins: Vec<Origin>,
     /// The positions of each row group.
     spans: Vec<Range<u64>>,
-    deleted: RoaringTreemap,
+    deleted: Arc<RoaringTreemap>,
     memory: usize,
 }
 
@@ -79,14 +80,14 @@ impl<'a> FileReader<'a> {
     pub fn live(&self) -> RoaringTreemap {
         let mut live = RoaringTreemap::new();
         live.insert_range(0..self.spans.last().map_or(0, |last| last.end));
-        live - &self.deleted
+        live - self.deleted()
     }
 
     /// Those of one row group.
     pub fn live_in(&self, row_group: usize) -> RoaringTreemap {
         let mut live = RoaringTreemap::new();
         live.insert_range(self.spans[row_group].clone());
-        live - &self.deleted
+        live - self.deleted()
     }
 
     pub fn bounds(&self, row_group: usize, place: usize) -> Bounds {

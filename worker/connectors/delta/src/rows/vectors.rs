@@ -1,14 +1,17 @@
 //! Deletion vectors: the positions of a data file's rows that no longer count.
 
+use std::sync::{Arc, LazyLock, Mutex};
+
 use delta_kernel::KernelResult;
 use delta_kernel::actions::deletion_vector::DeletionVectorDescriptor;
 use delta_kernel::actions::deletion_vector_writer::StreamingDeletionVectorWriter;
-use lakeferry_common::{Context, Result};
+use lakeferry_common::{Context, Result, lock};
 use lakeferry_storage::Folder;
 use roaring::RoaringTreemap;
 use uuid::Uuid;
 
 use crate::actions::DeletionVector;
+use crate::cache::Cache;
 use crate::live_file::LiveFile;
 use crate::staged_name::last_step;
 use crate::table;
@@ -22,11 +25,33 @@ const ENCODED_UUID_CHARS: usize = 20;
 const FILE_BYTES: usize = 256 << 10;
 const WRITING: &str = "encoding a deletion vector";
 
-pub fn read(folder: &Folder, file: &LiveFile) -> Result<RoaringTreemap> {
-    let Some(vector) = &file.deletion_vector else { return Ok(RoaringTreemap::new()) };
-    descriptor(vector)
-        .and_then(|descriptor| descriptor.read(table::engine(folder).storage_handler(), folder.url()))
-        .map_err(|error| table::fault(folder, error))
+/// A table's folder, and one of its vectors.
+type Key = (String, DeletionVector);
+
+/// A vector never changes, and the next commit most often needs the very ones that the last one wrote.
+static RECENT: LazyLock<Mutex<Cache<Key, Arc<RoaringTreemap>>>> = LazyLock::new(|| Mutex::new(Cache::new(16 << 20)));
+
+pub fn read(folder: &Folder, file: &LiveFile) -> Result<Arc<RoaringTreemap>> {
+    let Some(vector) = &file.deletion_vector else { return Ok(Arc::default()) };
+    if let Some(positions) = lock(&RECENT).get(&key(folder, vector)) {
+        return Ok(positions);
+    }
+    let read = descriptor(vector)
+        .and_then(|descriptor| descriptor.read(table::engine(folder).storage_handler(), folder.url()));
+    let positions = Arc::new(read.map_err(|error| table::fault(folder, error))?);
+    remember(folder, vector, positions.clone());
+    Ok(positions)
+}
+
+fn key(folder: &Folder, vector: &DeletionVector) -> Key {
+    (folder.url().to_string(), vector.clone())
+}
+
+fn remember(folder: &Folder, vector: &DeletionVector, positions: Arc<RoaringTreemap>) {
+    // A container holds the positions among 65,536 rows.
+    let containers = positions.len().min((positions.max().unwrap_or(0) >> 16) + 1) as usize;
+    let bytes = positions.serialized_size() + (containers + 8) * 64;
+    lock(&RECENT).insert(key(folder, vector), positions, bytes);
 }
 
 pub fn descriptor(vector: &DeletionVector) -> KernelResult<DeletionVectorDescriptor> {
@@ -51,11 +76,12 @@ pub fn write<'a>(
         let (mut contents, mut held) = (Vec::new(), Vec::new());
         let mut writer = StreamingDeletionVectorWriter::new(&mut contents);
         for (file, gone) in files.by_ref() {
-            let mut positions = read(folder, file)? | gone;
+            let mut positions = &*read(folder, file)? | gone;
             positions.optimize();
-            let written = writer.write_deletion_vector(Positions(positions)).or_failed(WRITING)?;
+            let positions = Arc::new(positions);
+            let written = writer.write_deletion_vector(Positions(positions.clone())).or_failed(WRITING)?;
             let end = (written.offset + written.size_in_bytes) as usize;
-            held.push((file, written));
+            held.push((file, written, positions));
             if end >= FILE_BYTES {
                 break;
             }
@@ -67,15 +93,18 @@ pub fn write<'a>(
         while !folder.create(&file_name(id), contents.clone().into())? {
             id = fresh_id();
         }
-        marked.extend(held.into_iter().map(|(file, written)| {
-            file.with_vector(DeletionVector {
+        for (file, written, positions) in held {
+            let vector = DeletionVector {
                 storage_type: BY_UUID.to_owned(),
                 path_or_inline_dv: z85::encode(id.as_bytes()),
                 offset: Some(written.offset),
                 size_in_bytes: written.size_in_bytes,
                 cardinality: written.cardinality as u64,
-            })
-        }));
+            };
+            file.deletion_vector.iter().for_each(|old| lock(&RECENT).remove(&key(folder, old)));
+            remember(folder, &vector, positions);
+            marked.push(file.with_vector(vector));
+        }
     }
     Ok(marked)
 }
@@ -102,13 +131,13 @@ pub fn file_of(vector: &DeletionVector) -> Option<String> {
     }
 }
 
-struct Positions(RoaringTreemap);
+struct Positions(Arc<RoaringTreemap>);
 
 impl delta_kernel::actions::deletion_vector_writer::DeletionVector for Positions {
     type IndexIterator = roaring::treemap::IntoIter;
 
     fn into_iter(self) -> Self::IndexIterator {
-        self.0.into_iter()
+        Arc::unwrap_or_clone(self.0).into_iter()
     }
 
     fn cardinality(&self) -> u64 {

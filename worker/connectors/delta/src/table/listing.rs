@@ -8,11 +8,11 @@ use lakeferry_common::{Error, Result};
 use lakeferry_storage::Folder;
 use serde::Deserialize;
 
-use super::fault;
-use crate::names::LOG_FOLDER;
+use super::{engine, fault};
+use crate::names::{CHECKPOINT_HINT, LOG_FOLDER};
 
 /// The last whole checkpoint and the commits after it, or `None` if there is no log.
-pub fn latest(folder: &Folder, engine: &dyn Engine) -> Result<Option<LogSegment>> {
+pub fn latest(folder: &Folder) -> Result<Option<LogSegment>> {
     #[derive(Deserialize)]
     struct Hint {
         version: Version,
@@ -22,11 +22,12 @@ pub fn latest(folder: &Folder, engine: &dyn Engine) -> Result<Option<LogSegment>
     if log.is_absent()? {
         return Ok(None);
     }
-    let hint = log.read("_last_checkpoint")?.and_then(|hint| serde_json::from_slice::<Hint>(&hint).ok());
+    let hint = log.read(CHECKPOINT_HINT)?.and_then(|hint| serde_json::from_slice::<Hint>(&hint).ok());
+    let engine = engine(folder);
     let segment = || {
-        let mut files = list_from(&log, engine, hint.as_ref().map_or(0, |hint| hint.version))?;
+        let mut files = list_from(&log, engine.as_ref(), hint.as_ref().map_or(0, |hint| hint.version))?;
         if hint.is_some() && files.checkpoint_parts.is_empty() {
-            files = list_from(&log, engine, 0)?;
+            files = list_from(&log, engine.as_ref(), 0)?;
         }
         let is_empty = files.checkpoint_parts.is_empty() && files.ascending_commit_files.is_empty();
         (!is_empty).then(|| LogSegment::try_new(files, log.url().clone(), None, None)).transpose()

@@ -1,16 +1,18 @@
 //! One version of a table, as its log has it.
 
+mod checkpoint;
 mod listing;
 mod recent;
 mod replay;
 
 use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
+use std::time::Duration;
 
 use delta_kernel::actions::{Metadata, Protocol};
 use delta_kernel::schema::{SchemaRef, StructField};
 use delta_kernel::table_configuration::TableConfiguration;
-use delta_kernel::table_features::{ColumnMappingMode, Operation};
+use delta_kernel::table_features::ColumnMappingMode;
 use delta_kernel::table_properties::TableProperties;
 use delta_kernel::{Engine, KernelError, KernelResult, Snapshot, Version};
 use delta_kernel_default_engine::DefaultEngine;
@@ -21,37 +23,36 @@ use lakeferry_common::{Error, Result};
 use lakeferry_storage::Folder;
 use serde::de::DeserializeOwned;
 
-use self::replay::State;
+use self::recent::Known;
 use crate::actions::{self, FileLine, InfoLine};
 use crate::live_file::LiveFile;
 use crate::names::LOG_FOLDER;
 use crate::rows::Shape;
-use crate::{features, types};
+use crate::{features, marker, types};
 
 const DEFAULT_CHECKPOINT_INTERVAL: u64 = 10;
+/// For a table that may get a commit every second.
+const BUSY_CHECKPOINT_INTERVAL: u64 = 50;
+pub const DEFAULT_FILE_RETENTION: Duration = Duration::from_secs(7 * 24 * 3600);
+pub const DEFAULT_LOG_RETENTION: Duration = Duration::from_secs(30 * 24 * 3600);
 
 pub struct Table {
     folder: Folder,
-    engine: Arc<dyn Engine>,
-    snapshot: Snapshot,
+    known: Arc<Known>,
     schema: SchemaRef,
-    state: Arc<State>,
 }
 
 impl Table {
     /// The latest version, or `None` if the folder has no log.
     pub fn load(folder: &Folder) -> Result<Option<Self>> {
-        let engine = engine(folder);
-        let Some(segment) = listing::latest(folder, engine.as_ref())? else { return Ok(None) };
-        let state = replay::replay(folder, engine.as_ref(), &segment)?;
-        let (metadata, protocol) = (state.metadata.clone(), state.protocol.clone());
-        let snapshot = TableConfiguration::try_new(metadata, protocol, folder.url().clone(), segment.end_version)
-            .and_then(|configuration| {
-                configuration.ensure_operation_supported(Operation::Scan)?;
-                Snapshot::new(segment, configuration)
-            })
-            .map_err(|error| fault(folder, error))?;
-        Ok(Some(Self { folder: folder.clone(), engine, schema: snapshot.schema(), snapshot, state }))
+        let known = recent::latest(folder)?;
+        Ok(known.map(|known| Self { folder: folder.clone(), schema: known.configuration.logical_schema(), known }))
+    }
+
+    /// The same from a listing of the log, which also shows the checkpoints and clean-ups of others.
+    pub fn load_afresh(folder: &Folder) -> Result<Option<Self>> {
+        recent::forget(folder);
+        Self::load(folder)
     }
 
     pub fn folder(&self) -> &Folder {
@@ -59,19 +60,28 @@ impl Table {
     }
 
     pub fn version(&self) -> Version {
-        self.snapshot.version()
+        self.known.version()
     }
 
     pub fn metadata(&self) -> &Metadata {
-        self.snapshot.table_configuration().metadata()
+        &self.known.state.metadata
     }
 
     pub fn protocol(&self) -> &Protocol {
-        self.snapshot.table_configuration().protocol()
+        &self.known.state.protocol
     }
 
     pub fn properties(&self) -> &TableProperties {
-        self.snapshot.table_properties()
+        self.known.configuration.table_properties()
+    }
+
+    /// How long other tools' vacuums leave a removed file.
+    pub fn file_retention(&self) -> Duration {
+        self.properties().deleted_file_retention_duration.unwrap_or(DEFAULT_FILE_RETENTION)
+    }
+
+    pub fn takes_changes(&self) -> bool {
+        self.transactions().contains_key(marker::TAKES_CHANGES)
     }
 
     pub fn has_feature(&self, feature: &str) -> bool {
@@ -96,7 +106,7 @@ impl Table {
     }
 
     pub fn mapping_mode(&self) -> ColumnMappingMode {
-        self.snapshot.table_configuration().column_mapping_mode()
+        self.known.configuration.column_mapping_mode()
     }
 
     /// The highest id that column mapping has ever given out here.
@@ -113,7 +123,10 @@ impl Table {
 
     /// `None` unless the table has in-commit timestamps.
     pub fn in_commit_timestamp(&self) -> Result<Option<i64>> {
-        self.explain(self.snapshot.get_in_commit_timestamp(self.engine.as_ref()))
+        if !self.has_feature(features::IN_COMMIT_TIMESTAMP) {
+            return Ok(None);
+        }
+        self.ask(Snapshot::get_in_commit_timestamp)
     }
 
     /// `None` unless new files must be given row ids.
@@ -121,13 +134,13 @@ impl Table {
         if !self.has_feature(features::ROW_TRACKING) || self.properties().row_tracking_suspended == Some(true) {
             return Ok(None);
         }
-        let last = self.explain(self.snapshot.get_row_tracking_high_water_mark(self.engine.as_ref()))?;
+        let last = self.ask(Snapshot::get_row_tracking_high_water_mark)?;
         Ok(Some(last.map_or(0, |last| last + 1)))
     }
 
     /// Each application's latest version.
     pub fn transactions(&self) -> &HashMap<String, i64> {
-        &self.state.transactions
+        &self.known.state.transactions
     }
 
     /// The last step of the path of every file that the log still mentions, live or removed.
@@ -149,10 +162,15 @@ impl Table {
 
     /// Whether a later commit that is still in the log restored or overwrote the whole table.
     pub fn was_replaced_after(&self, version: Version) -> Result<bool> {
-        let later = (version + 1..=self.version()).rev().map(actions::commit_file_name);
+        let events = self.known.state.events;
+        if events.replaced > Some(version) {
+            return Ok(true);
+        }
+        let later = (version + 1..events.known_from).rev().map(actions::commit_file_name);
         for commit in self.folder.child(LOG_FOLDER).read_each(later.collect()) {
             let Some(commit) = commit? else { break };
-            if actions::decode_lines(&commit)?.iter().any(InfoLine::replaces_table) {
+            let lines = actions::decode_lines::<InfoLine>(&commit)?;
+            if lines.into_iter().filter_map(|line| line.commit_info).any(|info| info.replaces_table()) {
                 return Ok(true);
             }
         }
@@ -160,7 +178,18 @@ impl Table {
     }
 
     pub fn live_files(&self) -> Result<Vec<LiveFile>> {
-        self.state.files.iter().map(|add| LiveFile::listed(&self.folder, add.clone())).collect()
+        self.known.state.files.iter().map(|file| file.live(&self.folder)).collect()
+    }
+
+    pub fn rows(&self) -> Result<u64> {
+        self.known.state.files.iter().map(|file| file.rows(&self.folder)).sum()
+    }
+
+    /// Whether a later version lacks some of this one's files, which a vacuum may then have deleted.
+    pub fn has_lost_files(&self) -> bool {
+        let Ok(Some(latest)) = Self::load(&self.folder) else { return false };
+        let live: HashSet<_> = latest.known.state.files.iter().map(|file| file.identity()).collect();
+        self.known.state.files.iter().any(|file| !live.contains(&file.identity()))
     }
 
     pub fn shape(&self) -> Result<Shape> {
@@ -169,42 +198,38 @@ impl Table {
     }
 
     pub fn commits_since_checkpoint(&self) -> u64 {
-        self.version() - self.snapshot.log_segment().checkpoint_version.unwrap_or(0)
+        self.version() - self.known.checkpoint_version().unwrap_or(0)
     }
 
     /// Whether `version` is far enough from the last checkpoint. One that failed is due again.
     pub fn is_checkpoint_due(&self, version: Version) -> bool {
-        let interval = self.properties().checkpoint_interval.map_or(DEFAULT_CHECKPOINT_INTERVAL, u64::from);
-        version - self.snapshot.log_segment().checkpoint_version.unwrap_or(0) >= interval
+        let default = if self.takes_changes() { BUSY_CHECKPOINT_INTERVAL } else { DEFAULT_CHECKPOINT_INTERVAL };
+        let interval = self.properties().checkpoint_interval.map_or(default, u64::from);
+        version - self.known.checkpoint_version().unwrap_or(0) >= interval
     }
 
-    /// Whether the commit at `version` redefined a partitioned table, and its checkpoint was never written.
-    /// Until one is, some readers parse the removed files' partition values by the new types.
-    pub fn owes_checkpoint_for(&self, version: Version) -> Result<bool> {
-        #[derive(serde::Deserialize)]
-        struct Line {
-            #[serde(rename = "metaData")]
-            metadata: Option<serde::de::IgnoredAny>,
-        }
-        let checkpointed = self.version() - self.commits_since_checkpoint();
-        if version <= checkpointed || self.metadata().partition_columns().is_empty() {
-            return Ok(false);
-        }
-        let commit = self.folder.child(LOG_FOLDER).read(&actions::commit_file_name(version))?.unwrap_or_default();
-        Ok(actions::decode_lines::<Line>(&commit)?.iter().any(|line| line.metadata.is_some()))
-    }
-
-    pub fn checkpoint(&self) -> Result<()> {
-        let protocol = features::protocol_for_checkpoint(self.protocol())?;
-        let root = self.snapshot.table_root().clone();
-        let written = TableConfiguration::try_new(self.metadata().clone(), protocol, root, self.version())
-            .and_then(|configuration| Snapshot::new(self.snapshot.log_segment().clone(), configuration))
-            .and_then(|snapshot| Arc::new(snapshot).checkpoint(self.engine.as_ref(), None));
-        self.explain(written).map(drop)
+    /// Whether a partitioned table was redefined at `version` or later, and the checkpoint for that was never
+    /// written. Until one is, some readers parse the removed files' partition values by the new types.
+    pub fn owes_checkpoint_for(&self, version: Version) -> bool {
+        version > self.known.checkpoint_version().unwrap_or(0)
+            && self.known.state.events.redefined >= Some(version)
+            && !self.metadata().partition_columns().is_empty()
     }
 
     pub fn log_lines<Line: DeserializeOwned>(&self, schema: &SchemaRef) -> Result<impl Iterator<Item = Result<Line>>> {
-        replay::lines(&self.folder, self.engine.as_ref(), self.snapshot.log_segment(), schema)
+        replay::lines(&self.folder, &self.explain(self.known.segment())?, schema)
+    }
+
+    fn snapshot(&self, protocol: Protocol) -> KernelResult<Snapshot> {
+        let configuration =
+            TableConfiguration::try_new(self.metadata().clone(), protocol, self.folder.url().clone(), self.version())?;
+        Snapshot::new(self.known.segment()?, configuration)
+    }
+
+    /// Asks the kernel, which reads the log for itself.
+    fn ask<T>(&self, question: impl FnOnce(&Snapshot, &dyn Engine) -> KernelResult<T>) -> Result<T> {
+        let snapshot = self.explain(self.snapshot(self.protocol().clone()))?;
+        self.explain(question(&snapshot, engine(&self.folder).as_ref()))
     }
 
     fn explain<T>(&self, outcome: KernelResult<T>) -> Result<T> {
@@ -226,6 +251,8 @@ fn without_backtrace(error: KernelError) -> KernelError {
 
 pub fn fault(folder: &Folder, error: KernelError) -> Error {
     const DOING: &str = "reading the Delta table";
+    // The log files that were remembered may be the cause.
+    recent::forget(folder);
     match without_backtrace(error) {
         // The kernel does not give this one as its error's source.
         KernelError::ObjectStore(error) => folder.fault(DOING, &error),

@@ -20,6 +20,10 @@ const COMMITS_PER_TIER: usize = 8;
 const WORN_AT_ONE_IN: u64 = 4;
 /// Fewer deleted bytes than this cost a reader less than another commit does.
 const LEAST_RECLAIMED_BYTES: u64 = MIB;
+/// Below this, opening a file costs about as much as rewriting it.
+const TINY_BYTES: u64 = 32 << 10;
+/// Between two batches of changes, no further bin is begun after this much.
+const URGENT_BYTES: u64 = 8 * MIB;
 
 pub type Bin = Vec<LiveFile>;
 
@@ -40,6 +44,30 @@ pub fn due(files: Vec<LiveFile>, first_column: &str) -> Vec<Bin> {
         pack(files, first_column)
     };
     grouped(files.into_iter(), tier).flat_map(due_in_tier).collect()
+}
+
+/// Of what is due, the part that is worth a delay to a table that gets a commit every second.
+pub fn urgent(files: Vec<LiveFile>, first_column: &str) -> Vec<Bin> {
+    let bytes_in = |bin: &Bin| bin.iter().map(live_bytes).sum::<u64>();
+    let mut bins = due(files, first_column);
+    // A file is not rewritten just to take in a few far smaller ones. They are joined until they rival it.
+    for bin in &mut bins {
+        while let Some(largest) = (0..bin.len()).max_by_key(|file| live_bytes(&bin[*file]))
+            && let (bytes, false) = (live_bytes(&bin[largest]), is_worn(&bin[largest]))
+            && bin.len() > COMMITS_PER_TIER / 2
+            && bytes > TINY_BYTES.max(bytes_in(bin) - bytes)
+        {
+            bin.remove(largest);
+        }
+    }
+    bins.sort_by_cached_key(bytes_in);
+    let mut taken = 0;
+    bins.retain(|bin| {
+        let has_room = taken < URGENT_BYTES;
+        taken += bytes_in(bin);
+        has_room
+    });
+    bins
 }
 
 #[derive(PartialEq, Eq, Hash)]
@@ -159,6 +187,22 @@ mod tests {
             }
             assert!(rewritten <= 3 * 1000 * batch_bytes, "{rewritten} bytes for batches of {batch_bytes}");
         }
+    }
+
+    #[test]
+    fn tiny_changes_leave_few_files_and_spare_the_larger_ones() {
+        let (mut files, mut rewritten) = (vec![staged(0, 900 << 10)], 0);
+        for batch in 1..=5000 {
+            files.push(staged(batch, 1000));
+            for bin in urgent(files.clone(), "id") {
+                files.retain(|file| bin.iter().all(|binned| binned.path != file.path));
+                let bytes = bin.iter().map(live_bytes).sum();
+                files.push(file(compaction::output_name(), bytes));
+                rewritten += bytes;
+            }
+            assert!(files.len() <= 2 * COMMITS_PER_TIER, "{} files", files.len());
+        }
+        assert!(rewritten < 20 * 5000 * 1000, "{rewritten} bytes");
     }
 
     #[test]

@@ -19,6 +19,7 @@ use crate::names::LOG_FOLDER;
 use crate::rows::{FileSet, RowSet, RowWriter, Shape, share};
 use crate::staged_name::last_step;
 use crate::table::Table;
+use crate::tombstones;
 
 const OUTPUT_PREFIX: &str = "compacted-";
 /// Committing after about this much keeps what a conflict or a crash can waste small.
@@ -186,7 +187,7 @@ impl Pending<'_> {
             engine_info: ENGINE,
         })];
         for Rewrite { sources, outputs } in &self.rewrites {
-            actions.extend(sources.iter().map(|file| Action::Remove(file.removal(now, false))));
+            actions.extend(tombstones::removals(table, sources, outputs, now, false));
             actions.extend(outputs.iter().map(|file| Action::Add(file.addition(now, false))));
         }
         Ok(actions)

@@ -37,7 +37,7 @@ pub fn optimize(folder: &Folder, allowance: Allowance<'_>) -> Result<Optimized> 
             if table.commits_since_checkpoint() > 0 {
                 table.checkpoint()?;
             }
-            after_checkpoint(&table)?;
+            after_checkpoint(&table, false)?;
             return Ok(Optimized { table: folder.to_string(), version: table.version(), compacted });
         }
     }
@@ -51,24 +51,28 @@ pub fn optimize(folder: &Folder, allowance: Allowance<'_>) -> Result<Optimized> 
 pub(crate) fn maintain(folder: &Folder, allowance: Allowance<'_>) -> Result<()> {
     let Some(table) = Table::load(folder)?.filter(|table| unknown_feature(table).is_none()) else { return Ok(()) };
     let may_compact = compaction_obstacle(&table).is_none() && table.properties().auto_compact != Some(false);
-    let due = if may_compact { plan(&table, bins::due)? } else { Vec::new() };
+    let due = if may_compact {
+        plan(&table, if table.takes_changes() { bins::urgent } else { bins::due })?
+    } else {
+        Vec::new()
+    };
     if table.commits_since_checkpoint() == 0 && table.version() > 0 {
-        after_checkpoint(&table)?;
+        after_checkpoint(&table, table.takes_changes())?;
     }
     if !due.is_empty() {
         compact(&table, due, allowance, &mut Compacted::default())?;
         let table = load(folder)?;
         if table.is_checkpoint_due(table.version()) {
             table.checkpoint()?;
-            after_checkpoint(&table)?;
+            after_checkpoint(&table, table.takes_changes())?;
         }
     }
     Ok(())
 }
 
-fn after_checkpoint(table: &Table) -> Result<()> {
+fn after_checkpoint(table: &Table, is_hurried: bool) -> Result<()> {
     checksum::write(table)?;
-    log::clean_up(table)
+    log::clean_up(table, is_hurried)
 }
 
 fn plan(table: &Table, choose: fn(Vec<LiveFile>, &str) -> Vec<Bin>) -> Result<Vec<Bin>> {

@@ -10,14 +10,13 @@ use lakeferry_storage::{Folder, StoredFile};
 use serde::Serialize;
 
 use super::references::References;
-use super::{DAY, UNCOMMITTED_GRACE, ago, compaction, load, markers, refusal, unknown_feature};
+use super::{UNCOMMITTED_GRACE, ago, compaction, load, markers, refusal, unknown_feature};
 use crate::names::LOG_FOLDER;
 use crate::rows::vectors;
 use crate::run_note;
 use crate::staged_name::{self, StagedNames, last_step};
-use crate::table::Table;
+use crate::table::{DEFAULT_FILE_RETENTION, Table};
 
-const DEFAULT_RETENTION: Duration = DAY.saturating_mul(7);
 const CHANGES_FOLDER: &str = "_change_data";
 const DELETED_AT_ONCE: usize = 1000;
 
@@ -44,8 +43,7 @@ pub fn vacuum(folder: &Folder, retain: Option<Duration>, dry_run: bool, cancel: 
     if let Some(feature) = unknown_feature(&table) {
         return Err(refusal(&table, &feature, "vacuum"));
     }
-    let tables_own = table.properties().deleted_file_retention_duration.unwrap_or_default();
-    let retention = retain.unwrap_or(DEFAULT_RETENTION.max(tables_own));
+    let retention = retain.unwrap_or(DEFAULT_FILE_RETENTION.max(table.file_retention()));
     let cutoff = ago(retention);
     let references = References::since(&table, cutoff)?;
     let marked = markers(&table)?.into_iter().map(|(job, record)| (StagedNames::of(&job), record.marker.batch));

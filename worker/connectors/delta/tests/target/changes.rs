@@ -1,23 +1,26 @@
 //! What the model leaves out: positions, other writers, and the cases that must be refused.
 
+use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use arrow::array::{ArrayRef, Int64Array};
 use lakeferry_common::json::Opaque;
 use lakeferry_common::schema::Column;
 use lakeferry_common::target::Write::{self, Replace};
-use lakeferry_common::target::{Batch, Commit, Origin};
+use lakeferry_common::target::{Batch, Change, Commit, Named, Origin};
+use lakeferry_common::testing::seeded;
+use proptest::prelude::*;
 use serde_json::json;
 
 use crate::fixture::{Lake, bigints, columns, done};
 
-fn copied(ids: &[i64]) -> Lake {
+pub fn copied(ids: &[i64]) -> Lake {
     let lake = Lake::new();
     lake.commit(&Batch { position: Some(Opaque::new(&0)), ..lake.staged(Replace, ids) });
     lake
 }
 
-fn change(lake: &Lake, rows: &[i64], deletes: &[i64]) -> Commit {
+pub fn change(lake: &Lake, rows: &[i64], deletes: &[i64]) -> Commit {
     lake.change(&lake.staged(Write::Change, rows), &[0], vec![bigints(deletes)], |_| ())
 }
 
@@ -114,4 +117,38 @@ fn a_partition_column_cannot_be_dropped_nor_a_type_narrowed() {
     assert!(dropped.message.contains("partitioned by 'day'"), "{dropped}");
     let narrowed = lake.alter(vec![kept("id int", "id"), kept("day bigint", "day")]).unwrap_err();
     assert!(narrowed.message.contains("column 'id'"), "{narrowed}");
+}
+
+#[test]
+fn a_key_that_the_batch_has_twice_is_refused() {
+    let lake = copied(&[1]);
+    let values = lake.spill(vec![bigints(&[1])]);
+    let deletes = Named { columns: &[0], values: &values };
+    let change = Change { deletes, is_keyed: true, must_update: None, must_delete: false };
+    let error = lake.target.change(&lake.staged(Write::Change, &[1]), change, lake.allowance()).unwrap_err();
+    assert!(error.message.contains("a key twice"), "{error}");
+}
+
+proptest! {
+    #![proptest_config(ProptestConfig { cases: 12, ..seeded() })]
+
+    #[test]
+    fn whole_numbers_match_however_they_are_spread(
+        batches in prop::collection::vec(prop::collection::btree_map(0..900_i64, any::<bool>(), 0..600), 3),
+        (first, step) in prop::sample::select(vec![(-300, 1), (i64::MIN, 3), (i64::MAX, -1), (i64::MIN, 1 << 53)]),
+        memory in prop::sample::select(vec![4096, 64 << 10, 32 << 20]),
+    ) {
+        let mut all = BTreeSet::from([i64::MIN, i64::MAX]);
+        let mut lake = copied(&Vec::from_iter(all.clone()));
+        lake.memory = memory;
+        for batch in batches {
+            let ids = |wanted| batch.iter().filter(move |(_, stays)| **stays == wanted).map(|(id, _)| first + id * step);
+            let deleted = ids(false).filter(|id| all.remove(id)).count() as u64;
+            let updated = ids(true).filter(|id| !all.insert(*id)).count() as u64;
+            let outcome = change(&lake, &Vec::from_iter(ids(true).rev()), &Vec::from_iter(ids(false)));
+            let Commit::Done { version, inserted, .. } = outcome else { panic!("{outcome:?}") };
+            prop_assert_eq!(outcome, Commit::Done { version, inserted, updated, deleted, rows: all.len() as u64 });
+            prop_assert_eq!(lake.ids(), Vec::from_iter(all.clone()));
+        }
+    }
 }

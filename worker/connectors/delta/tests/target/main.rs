@@ -1,5 +1,6 @@
 //! The Delta target through its public interface, on a local directory.
 
+mod aging;
 mod changes;
 mod cleanup;
 mod commits;
