@@ -5,7 +5,7 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
 use lakeferry_common::target::Commit;
-use lakeferry_common::target::Write::{self, Replace};
+use lakeferry_common::target::Write::Replace;
 use lakeferry_common::{Cancel, ErrorKind};
 use lakeferry_delta::upkeep;
 use parquet::file::reader::{FileReader, SerializedFileReader};
