@@ -6,13 +6,14 @@ use std::path::PathBuf;
 use clap::{Args, Parser, Subcommand};
 use lakeferry_common::Result;
 use lakeferry_common::ids::JobName;
-use lakeferry_common::job::{Settings, Size, Span};
+use lakeferry_common::job::{Pattern, Settings, Size, Span};
 use lakeferry_common::location::redact;
 use lakeferry_common::net::ListenOptions;
 use lakeferry_worker::SecretPattern;
 use tracing::level_filters::LevelFilter;
 
 use crate::commands::TableCommand;
+use crate::output::Format;
 
 /// Copies SQL databases into Delta Lake: fast, counted and resumable.
 #[derive(Parser)]
@@ -24,11 +25,12 @@ pub enum Command {
     #[command(after_help = "Examples:
   lakeferry sync postgres://app@db/shop ./lake
   lakeferry sync 'postgres://app:${PGPASSWORD}@db/shop' s3://lake/shop --tables 'sales\\..*' --exclude-columns card
+  lakeferry sync postgres://app@db/shop ./lake --mode cdc --follow
   lakeferry sync -f job.yaml --cluster coordinator-1:7400,coordinator-2:7400")]
     Sync(JobArgs),
     /// Show what sync would do: tables, keys, types, sizes and missing grants. Changes nothing
     Plan(JobArgs),
-    /// Free a job's staged files and state, and keep its tables. --name alone is enough
+    /// Free a job's replication slot, staged files and state, and keep its tables. --name alone is enough
     Drop(JobArgs),
     /// Look at, compact and vacuum one Delta table
     #[command(subcommand)]
@@ -72,12 +74,32 @@ pub enum JobCommand {
     List(JobPlace),
     /// Show a job's last run, table by table
     Show(NamedJob),
-    /// Follow a job's run on a cluster until it ends, and exit as its sync would
-    Wait(NamedJob),
-    /// Stop a job's run on a cluster, and its schedule
-    Pause(NamedJob),
-    /// Run a job on a cluster now, carrying on where it was paused, and keep to its schedule again
-    Resume(NamedJob),
+    /// Follow a job's run until it ends, and exit as its sync would
+    Wait(WaitArgs),
+    /// Hold the tables of a job that follows a log. Stop any other job's run, and its schedule
+    Pause(SteeredJob),
+    /// Carry on where a job was paused, and try its failed tables again
+    Resume(SteeredJob),
+    /// Recopy the tables of a job with --mode cdc, now or in its next run
+    Resync(SteeredJob),
+}
+
+#[derive(Args)]
+pub struct WaitArgs {
+    #[command(flatten)]
+    pub job: NamedJob,
+    /// Return once every table has all that was committed at the source before now
+    #[arg(long)]
+    pub caught_up: bool,
+}
+
+#[derive(Args)]
+pub struct SteeredJob {
+    #[command(flatten)]
+    pub job: NamedJob,
+    /// With --mode cdc: only the tables that match (repeatable)
+    #[arg(long, value_name = "RE")]
+    pub tables: Vec<Pattern>,
 }
 
 #[derive(Args)]
@@ -87,9 +109,15 @@ pub struct NamedJob {
     pub place: JobPlace,
 }
 
+impl NamedJob {
+    pub fn format(&self) -> Format {
+        Format::new(self.place.client.json)
+    }
+}
+
 #[derive(Args)]
 pub struct JobPlace {
-    /// Read this state directory, not a cluster [default: as for sync]
+    /// Use this state directory, not a cluster [default: as for sync]
     #[arg(long, value_name = "DIR")]
     pub state_dir: Option<PathBuf>,
     #[command(flatten)]
@@ -215,7 +243,11 @@ impl Command {
             Self::Table(table) => table.args().json,
             Self::Job(JobCommand::List(place)) => place.client.json,
             Self::Job(
-                JobCommand::Show(job) | JobCommand::Wait(job) | JobCommand::Pause(job) | JobCommand::Resume(job),
+                JobCommand::Show(job)
+                | JobCommand::Wait(WaitArgs { job, .. })
+                | JobCommand::Pause(SteeredJob { job, .. })
+                | JobCommand::Resume(SteeredJob { job, .. })
+                | JobCommand::Resync(SteeredJob { job, .. }),
             ) => job.place.client.json,
             Self::Cluster(ClusterCommand::Status(client)) => client.json,
             Self::Coordinator(_) | Self::Worker(_) => false,

@@ -3,6 +3,7 @@
 use lakeferry_common::ids::{Digest, JobName};
 use lakeferry_common::job::{Ends, JobSpec};
 use lakeferry_common::location::{Location, TypedSecrets};
+use lakeferry_common::protocol::Submission;
 use lakeferry_common::{Error, Result};
 use lakeferry_worker::{Secrets, registry};
 
@@ -18,10 +19,15 @@ pub fn define(args: &JobArgs, on_cluster: bool) -> Result<(JobSpec, TypedSecrets
     let (source, mut secrets) = Location::without_secrets(&registry::anchor(source)?, "source");
     let (target, target_secrets) = Location::without_secrets(&registry::anchor(target)?, "target");
     secrets.extend(target_secrets);
+    let replica = settings.snapshot_source.as_ref().map(|replica| Location::without_secrets(replica, "replica"));
+    let (snapshot_source, replica_secrets) = replica.unzip();
+    secrets.extend(replica_secrets.unwrap_or_default());
     if on_cluster && !secrets.is_empty() {
-        let location = if source.as_str().contains("${typed:") { &source } else { &target };
-        let advice =
-            location.as_str().replace("${typed:source-1}", "${PASSWORD}").replace("${typed:target-1}", "${SECRET}");
+        let mut locations = [&source, &target].into_iter().chain(&snapshot_source).map(Location::as_str);
+        let advice = (locations.find(|location| location.contains("${typed:")).unwrap_or_default())
+            .replace("${typed:source-1}", "${PASSWORD}")
+            .replace("${typed:replica-1}", "${PASSWORD}")
+            .replace("${typed:target-1}", "${SECRET}");
         return Err(Error::usage(format!(
             "a cluster takes no literal password: write '{advice}' in single quotes, and start the workers with that \
              variable set and named by --allow-secret"
@@ -38,10 +44,34 @@ pub fn define(args: &JobArgs, on_cluster: bool) -> Result<(JobSpec, TypedSecrets
     let source_identity = registry::identify_source(&resolve(&source)?)?;
     let target_identity = registry::identify_target(&resolve(&target)?)?;
     let name = settings.name.clone().map_or_else(|| default_name(&source_identity, &target_identity), Ok)?;
-    let spec = settings.to_spec(&args.from_file, Ends { name, source, source_identity, target })?;
+    snapshot_source.iter().try_for_each(|replica| registry::identify_source(&resolve(replica)?).map(drop))?;
+    let ends = Ends { name, source, source_identity, snapshot_source, target, target_identity };
+    let spec = settings.to_spec(&args.from_file, ends)?;
     registry::check_filters(&spec)?;
     tracing::debug!("job: {}", String::from_utf8_lossy(&lakeferry_common::json::encode(&spec)));
     Ok((spec, secrets))
+}
+
+/// The command that drops the job. Only where a secret was typed must it name the locations again.
+pub fn drop_command(args: &JobArgs, submission: &Submission, cluster: &[String], has_secrets: bool) -> String {
+    let mut words = vec!["lakeferry".to_owned(), "drop".to_owned()];
+    if let Some(spec) = submission.spec.as_ref().filter(|_| has_secrets) {
+        let variable = |reference: &str| match reference.strip_prefix("typed:") {
+            Some(name) if name.starts_with("source") => "${PGPASSWORD}".to_owned(),
+            Some(_) => "${SECRET}".to_owned(),
+            None => format!("${{{reference}}}"),
+        };
+        words.extend([&spec.source, &spec.target].map(|location| location.with_references(variable)));
+    }
+    words.extend(["--name".to_owned(), submission.job.to_string()]);
+    match &args.settings.state_dir {
+        _ if !cluster.is_empty() => words.extend(["--cluster".to_owned(), cluster.join(",")]),
+        Some(dir) => words.extend(["--state-dir".to_owned(), dir.display().to_string()]),
+        None => {}
+    }
+    let is_plain = |word: &str| word.chars().all(|c| c.is_alphanumeric() || "-_./:,@".contains(c));
+    let quote = |word: String| if is_plain(&word) { word } else { format!("'{}'", word.replace('\'', r"'\''")) };
+    words.into_iter().map(quote).collect::<Vec<_>>().join(" ")
 }
 
 fn check_fits_place(args: &JobArgs, on_cluster: bool) -> Result<()> {

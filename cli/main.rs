@@ -3,7 +3,9 @@
 mod allocator;
 mod args;
 mod commands;
+mod handle;
 mod job;
+mod mailbox;
 mod output;
 mod runner;
 mod signals;

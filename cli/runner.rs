@@ -12,6 +12,7 @@ use lakeferry_common::{Cancel, Context, Error, ErrorKind, Result};
 use lakeferry_coordinator::Coordinator;
 use lakeferry_worker::{Secrets, Worker};
 
+use crate::mailbox;
 use crate::state_dir::JobDir;
 
 /// `job list` locks a state directory for a moment, and so does a process that is being killed.
@@ -76,6 +77,7 @@ pub async fn embedded(
         let mut working = tokio::spawn(worker.work(done.clone()));
         let report = tokio::select! {
             report = see_through(&client, &job, attempt, stop, observe) => report?,
+            never = mailbox::serve(dir, &client, &job) => match never {},
             ended = &mut working => return ended.or_failed("the worker")?.and(Err(Error::cancelled())),
         };
         done.cancel();
@@ -111,26 +113,27 @@ pub async fn look(client: &CoordinatorClient, job: &JobName, following: bool) ->
     report.ok_or_else(|| Error::failed(format!("there is no job named {job}")))
 }
 
-/// Follows the attempt to its end, through changes of leader.
-pub async fn follow(
-    client: &CoordinatorClient,
-    job: &JobName,
-    attempt: RunId,
-    observe: Observer<'_>,
-) -> Result<JobReport> {
+/// Waits a moment for news first, and outlasts a change of leader.
+pub async fn watch(client: &CoordinatorClient, job: &JobName) -> Result<JobReport> {
     loop {
         match look(client, job, true).await {
-            Ok(report) if report.attempt != attempt => {
-                return Err(Error::failed("another command has taken the job over"));
-            }
-            Ok(report) => {
-                observe(&report);
-                if report.status.has_ended() {
-                    return Ok(report);
-                }
-            }
             Err(error) if error.kind == ErrorKind::Passing => tracing::warn!("{error}; still waiting"),
-            Err(error) => return Err(error),
+            report => return report,
+        }
+    }
+}
+
+pub fn same_attempt(report: JobReport, attempt: RunId) -> Result<JobReport> {
+    if report.attempt == attempt { Ok(report) } else { Err(Error::failed("another command has taken the job over")) }
+}
+
+/// Follows the attempt to its end.
+async fn follow(client: &CoordinatorClient, job: &JobName, attempt: RunId, observe: Observer<'_>) -> Result<JobReport> {
+    loop {
+        let report = same_attempt(watch(client, job).await?, attempt)?;
+        observe(&report);
+        if report.status.has_ended() {
+            return Ok(report);
         }
     }
 }

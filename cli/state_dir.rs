@@ -48,8 +48,7 @@ impl JobDir {
     }
 
     pub fn show_progress(&self, report: &JobReport) {
-        let (path, draft) = (self.progress(), self.progress().with_extension("draft"));
-        if let Err(error) = std::fs::write(&draft, json::encode(report)).and_then(|()| std::fs::rename(&draft, path)) {
+        if let Err(error) = write_whole(&self.progress(), &json::encode(report)) {
             tracing::debug!("cannot write the progress file: {error}");
         }
     }
@@ -58,12 +57,26 @@ impl JobDir {
         let _ = std::fs::remove_file(self.progress());
     }
 
-    fn jobs(&self) -> Result<Vec<JobReport>> {
+    pub fn mailbox(&self) -> PathBuf {
+        self.0.join("mailbox")
+    }
+
+    pub fn is_running(&self) -> bool {
+        self.jobs().is_ok_and(|jobs| jobs.iter().any(|report| !report.status.has_ended()))
+    }
+
+    pub fn jobs(&self) -> Result<Vec<JobReport>> {
         match lakeferry_coordinator::read_jobs(&self.coordinator()) {
             Err(error) if error.kind == ErrorKind::Busy => Ok(read_report(&self.progress()).into_iter().collect()),
             jobs => jobs,
         }
     }
+}
+
+/// No reader sees a part of it.
+pub fn write_whole(path: &Path, contents: &[u8]) -> std::io::Result<()> {
+    let draft = path.with_extension("draft");
+    std::fs::write(&draft, contents).and_then(|()| std::fs::rename(&draft, path))
 }
 
 fn read_report(path: &Path) -> Option<JobReport> {

@@ -1,12 +1,11 @@
-//! `job` and `cluster`: looking at them, and steering a cluster's jobs.
+//! `job` and `cluster`: looking at them, and steering jobs.
 
 use lakeferry_common::ids::RunId;
-use lakeferry_common::names::suggestion;
-use lakeferry_common::net::CoordinatorClient;
-use lakeferry_common::protocol::{JobReport, Purpose, Request, Submission};
+use lakeferry_common::protocol::{JobReport, Purpose, Request, Status, Steer, Submission};
 use lakeferry_common::{Error, Result};
 
-use crate::args::{ClientArgs, JobPlace, NamedJob};
+use crate::args::{ClientArgs, JobPlace, NamedJob, SteeredJob, WaitArgs};
+use crate::handle::{Handle, cluster_of};
 use crate::output::{self, Format, Narrator};
 use crate::runner;
 use crate::state_dir::StateDir;
@@ -20,45 +19,79 @@ pub async fn list_jobs(place: &JobPlace) -> Result<()> {
     Ok(())
 }
 
-pub async fn show_job(NamedJob { name, place }: &NamedJob) -> Result<()> {
-    let report = match cluster_of(place)? {
-        Some(client) => runner::look(&client, name, false).await?,
-        None => {
-            let jobs = StateDir::new(place.state_dir.as_ref()).jobs()?;
-            let near = || suggestion(name.as_str(), jobs.iter().map(|report| report.job.as_str()));
-            let found = jobs.iter().find(|report| report.job == *name).cloned();
-            found.ok_or_else(|| Error::failed(format!("there is no job named {name}{}", near())))?
-        }
-    };
-    output::job(&report, Format::new(place.client.json));
+pub async fn show_job(job: &NamedJob) -> Result<()> {
+    output::job(&Handle::new(job)?.look().await?, job.format());
     Ok(())
 }
 
-pub async fn wait_for_job(NamedJob { name, place }: &NamedJob) -> Result<JobReport> {
-    let client = needs_cluster(place)?;
-    let attempt = runner::look(&client, name, false).await?.attempt;
-    let mut narrator = Narrator::new(Purpose::Sync, Format::new(place.client.json));
-    let report = runner::follow(&client, name, attempt, &mut |report| narrator.observe(report)).await?;
-    runner::acknowledge(&client, name, attempt).await;
+/// Gives the report of the run as it has ended, or as it would if it were stopped once caught up.
+pub async fn wait_for_job(WaitArgs { job, caught_up }: &WaitArgs) -> Result<JobReport> {
+    let (handle, mut narrator) = (Handle::new(job)?, Narrator::new(Purpose::Sync, job.format()));
+    if *caught_up {
+        handle.await_start().await;
+        handle.steer(Steer::CatchUp).await?;
+    }
+    let mut report = handle.look().await?;
+    let (attempt, asked) = (report.attempt, report.cdc.as_ref().map(|log| log.catch_up_asked).filter(|_| *caught_up));
+    let is_met = |report: &JobReport| asked.is_some() && report.cdc.as_ref().map(|log| log.catch_up_met) >= asked;
+    while !report.status.has_ended() && !is_met(&report) {
+        narrator.observe(&report);
+        report = runner::same_attempt(handle.look_again().await?, attempt)?;
+    }
+    if is_met(&report) {
+        let has_failed = report.tables.iter().any(|table| table.error.is_some());
+        narrator.caught_up(&report, has_failed);
+        return Ok(JobReport { status: if has_failed { Status::Failed } else { Status::Ok }, ..report });
+    } else if *caught_up && report.status == Status::Ok {
+        return Err(Error::failed("the run ended before it had caught up: run its sync command again"));
+    }
+    narrator.observe(&report);
+    if let Some(client) = &handle.cluster {
+        runner::acknowledge(client, &handle.name, attempt).await;
+    }
     Ok(report)
 }
 
-pub async fn pause_job(job @ NamedJob { name, place }: &NamedJob) -> Result<()> {
-    let client = needs_cluster(place)?;
-    // A scheduled run may start between the look and the request.
-    while let report = runner::look(&client, name, false).await?
-        && (!report.status.has_ended() || report.next_run.is_some())
-    {
-        client.propose(&Request::Stop { job: name.clone(), attempt: report.attempt }).await?;
+pub async fn pause_job(SteeredJob { job, tables }: &SteeredJob) -> Result<()> {
+    let handle = Handle::new(job)?;
+    let mut report = handle.look().await?;
+    if follows(&report) || !tables.is_empty() {
+        handle.steer(Steer::Pause(tables.clone())).await?;
+        // A commit that is under way runs to its end.
+        report = handle.look().await?;
+        while report.tables.iter().any(|table| table.is_paused && table.status == Status::Running) {
+            report = handle.look_again().await?;
+        }
+    } else {
+        // A scheduled run may start between the look and the request.
+        while !report.status.has_ended() || report.next_run.is_some() {
+            handle.propose(&Request::Stop { job: handle.name.clone(), attempt: report.attempt }).await?;
+            report = handle.look().await?;
+        }
     }
-    show_job(job).await
+    output::job(&report, job.format());
+    Ok(())
 }
 
-pub async fn resume_job(NamedJob { name, place }: &NamedJob) -> Result<()> {
-    let (client, job, purpose) = (needs_cluster(place)?, name.clone(), Purpose::Sync);
-    let submission = Submission { attempt: RunId::random(), job, spec: None, purpose, detached: true, trace: None };
-    client.propose(&Request::Submit(submission)).await?;
-    output::submitted(&runner::look(&client, name, false).await?, Format::new(place.client.json));
+pub async fn resume_job(SteeredJob { job, tables }: &SteeredJob) -> Result<()> {
+    let handle = Handle::new(job)?;
+    if follows(&handle.look().await?) || !tables.is_empty() {
+        handle.steer(Steer::Resume(tables.clone())).await?;
+        return show_job(job).await;
+    }
+    submit_again(&handle, job.format()).await
+}
+
+pub async fn resync_job(SteeredJob { job, tables }: &SteeredJob) -> Result<()> {
+    let handle = Handle::new(job)?;
+    handle.steer(Steer::Resync(tables.clone())).await?;
+    let report = handle.look().await?;
+    // A job that was meant to run for ever may have stopped to wait for just this.
+    let has_stopped = report.status == Status::Failed && report.cdc.as_ref().is_some_and(|log| log.follows);
+    if has_stopped && handle.cluster.is_some() {
+        return submit_again(&handle, job.format()).await;
+    }
+    output::resyncing(&report, job.format());
     Ok(())
 }
 
@@ -68,14 +101,18 @@ pub async fn cluster_status(args: &ClientArgs) -> Result<()> {
     Ok(())
 }
 
-fn needs_cluster(place: &JobPlace) -> Result<CoordinatorClient> {
-    cluster_of(place)?
-        .ok_or_else(|| Error::usage("this needs --cluster: Ctrl-C stops a sync of its own, and it resumes"))
+/// Such a run is paused in place. Any other is stopped, and resumed as its next.
+fn follows(report: &JobReport) -> bool {
+    !report.status.has_ended() && report.cdc.as_ref().is_some_and(|log| log.follows)
 }
 
-/// A state directory that is named beats a cluster that is only in the environment.
-fn cluster_of(place: &JobPlace) -> Result<Option<CoordinatorClient>> {
-    let addresses = runner::cluster_addresses(&place.client.cluster);
-    let local = addresses.is_empty() || (place.state_dir.is_some() && place.client.cluster.is_empty());
-    (!local).then(|| runner::connect(&addresses, place.client.tls_ca.as_ref())).transpose()
+async fn submit_again(handle: &Handle, format: Format) -> Result<()> {
+    let Some(client) = &handle.cluster else {
+        return Err(Error::usage("without --cluster, a job is resumed by running its sync command again"));
+    };
+    let (job, purpose) = (handle.name.clone(), Purpose::Sync);
+    let submission = Submission { attempt: RunId::random(), job, spec: None, purpose, detached: true, trace: None };
+    client.propose(&Request::Submit(submission)).await?;
+    output::submitted(&handle.look().await?, format);
+    Ok(())
 }

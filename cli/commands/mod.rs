@@ -28,6 +28,7 @@ pub async fn run(command: &Command) -> Result<ExitCode> {
         Command::Job(JobCommand::Wait(job)) => jobs::wait_for_job(job).await.map(exit_code),
         Command::Job(JobCommand::Pause(job)) => jobs::pause_job(job).await.map(done),
         Command::Job(JobCommand::Resume(job)) => jobs::resume_job(job).await.map(done),
+        Command::Job(JobCommand::Resync(job)) => jobs::resync_job(job).await.map(done),
         Command::Cluster(ClusterCommand::Status(client)) => jobs::cluster_status(client).await.map(done),
         Command::Coordinator(args) => servers::coordinator(args, &signals::on_stop()?).await.map(done),
         Command::Worker(args) => servers::worker(args, &signals::on_stop()?).await.map(done),
@@ -38,6 +39,6 @@ fn exit_code(report: JobReport) -> ExitCode {
     match report.status {
         Status::Failed if report.wrong_usage => crate::WRONG_USAGE.into(),
         Status::Failed | Status::Interrupted => crate::FAILED.into(),
-        Status::Ok | Status::Running | Status::Waiting => ExitCode::SUCCESS,
+        Status::Ok | Status::Running | Status::Paused | Status::Waiting => ExitCode::SUCCESS,
     }
 }

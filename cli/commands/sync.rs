@@ -1,7 +1,7 @@
 //! `sync`, `plan` and `drop`: one job, submitted for three purposes.
 
 use std::sync::Arc;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use chrono::Utc;
 use lakeferry_common::ids::RunId;
@@ -14,7 +14,6 @@ use crate::state_dir::{JobDir, StateDir};
 use crate::{job, runner};
 
 const CLOCK_CHECK_INTERVAL: Duration = Duration::from_secs(10);
-const PROGRESS_FILE_INTERVAL: Duration = Duration::from_secs(1);
 
 /// Runs once, or on the job's schedule until stopped. Gives the last run's report, if there was one.
 pub async fn repeat(args: &JobArgs, stop: &Cancel) -> Result<Option<JobReport>> {
@@ -77,6 +76,7 @@ pub async fn submit(
         trace: telemetry::current_trace(),
     };
     let mut narrator = Narrator::new(purpose, format);
+    narrator.drop_command = Some(job::drop_command(args, &submission, cluster, !secrets.is_empty()));
     if !cluster.is_empty() {
         let (client, detached) = (runner::connect(cluster, settings.tls_ca.as_ref())?, submission.detached);
         let report = runner::on_cluster(&client, submission, stop, &mut |report| narrator.observe(report)).await?;
@@ -95,13 +95,9 @@ pub async fn submit(
     if submission.spec.is_none() && !dir.0.exists() {
         return Err(Error::usage(format!("there is no job named {name}: `lakeferry job list` shows those there are")));
     }
-    let mut shown: Option<Instant> = None;
     let mut observe = |report: &JobReport| {
         narrator.observe(report);
-        if !report.status.has_ended() && shown.is_none_or(|at| at.elapsed() > PROGRESS_FILE_INTERVAL) {
-            dir.show_progress(report);
-            shown = Some(Instant::now());
-        }
+        dir.show_progress(report);
     };
     let report = runner::embedded(&dir, settings, secrets, submission, stop, &mut observe).await?;
     dir.clear_progress();

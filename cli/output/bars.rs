@@ -5,6 +5,7 @@ use std::collections::BTreeMap;
 use indicatif::{MultiProgress, ProgressBar, ProgressState, ProgressStyle};
 use lakeferry_common::protocol::{JobReport, Status, TableReport};
 
+use super::log;
 use super::text::{count, printable};
 
 const MOST_TABLE_BARS: usize = 8;
@@ -23,11 +24,16 @@ impl Bars {
 
     pub fn update(&mut self, report: &JobReport) {
         let ended = report.tables.iter().filter(|table| table.status.has_ended()).count();
-        self.total.set_message(format!("{ended} of {} tables", report.tables.len()));
-        self.total.set_length(report.tables.iter().map(expected_rows).sum());
-        self.total.set_position(report.tables.iter().map(|table| table.rows_read).sum());
+        let tables = || format!("{ended} of {} tables", report.tables.len());
+        self.total.set_message(report.cdc.as_ref().map_or_else(tables, log::lag));
+        let changed = |table: &TableReport| table.inserted + table.updated + table.deleted;
+        self.total.set_length(report.tables.iter().map(|table| expected_rows(table).max(changed(table))).sum());
+        self.total.set_position(report.tables.iter().map(|table| table.rows_read.max(changed(table))).sum());
 
-        let reading = report.tables.iter().filter(|table| table.status == Status::Running && table.rows_read > 0);
+        let reading = report
+            .tables
+            .iter()
+            .filter(|table| table.status == Status::Running && table.rows_read > 0 && table.chunks_done < table.chunks);
         let shown: BTreeMap<_, _> = reading.take(MOST_TABLE_BARS).map(|table| (&table.source, table)).collect();
         for (_, bar) in self.tables.extract_if(.., |name, _| !shown.contains_key(name)) {
             self.all.remove(&bar);

@@ -1,6 +1,7 @@
 //! What the commands print. Results go to stdout; progress and errors to stderr.
 
 mod bars;
+mod log;
 mod narrator;
 mod plan;
 mod reports;
@@ -11,7 +12,7 @@ use lakeferry_common::Error;
 use serde::Serialize;
 
 pub use self::narrator::Narrator;
-pub use self::reports::{cluster, job, jobs, submitted};
+pub use self::reports::{cluster, job, jobs, resyncing, submitted};
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Format {

@@ -2,8 +2,8 @@
 
 use lakeferry_common::protocol::{ClusterStatus, JobReport, JobSummary, Status};
 
-use super::Format;
 use super::text::{count, counted, grid, printable};
+use super::{Format, log};
 
 pub(super) fn run(report: &JobReport) -> String {
     let rows = report.tables.iter().map(|table| {
@@ -41,6 +41,11 @@ pub fn submitted(report: &JobReport, format: Format) {
     format.print(report, || format!("Submitted the job {0}. `lakeferry job wait {0}` follows it.\n", report.job));
 }
 
+pub fn resyncing(report: &JobReport, format: Format) {
+    let when = if report.status.has_ended() { "in its next run" } else { "now" };
+    format.print(report, || format!("The job {} recopies {when}.\n", report.job));
+}
+
 pub fn job(report: &JobReport, format: Format) {
     format.print(report, || {
         let mut text = format!("Source: {}\nTarget: {}\n\n{}", report.source, report.target, run(report));
@@ -48,10 +53,9 @@ pub fn job(report: &JobReport, format: Format) {
             let events = table.events.iter().map(|event| format!("{}: {}", table.source, event.message));
             events.chain(table.error.iter().map(|error| format!("error: {error}")))
         });
-        let own = report
-            .next_run
-            .map(next_run)
-            .into_iter()
+        let own = (report.cdc.iter().map(log::describe))
+            .chain(report.cdc.iter().filter_map(|log| log.retention.as_ref()?.warning.clone()))
+            .chain(report.next_run.map(next_run))
             .chain(report.waiting.clone())
             .chain(report.error.iter().map(|error| format!("error: {error}")));
         text.extend(own.chain(events).map(|line| line + "\n"));

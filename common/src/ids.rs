@@ -91,7 +91,7 @@ counter!(
     Probe(u64)
 );
 random_id!(
-    /// One unbroken history of a job's change log. Positions from two of them cannot be compared.
+    /// One unbroken history of a table's changes. Only a copy that was made for it can take them.
     StreamId
 );
 random_id!(

@@ -46,6 +46,11 @@ impl Location {
         &self.0
     }
 
+    /// Its text, with each reference written as `rewrite` has it.
+    pub fn with_references(&self, rewrite: impl Fn(&str) -> String) -> String {
+        REFERENCE.replace_all(&self.0, |found: &regex::Captures<'_>| rewrite(&found[1])).into_owned()
+    }
+
     /// Fills in each reference that `lookup` has a value for. A value that stands for a URL's user,
     /// password or option is percent-encoded, so any password works as it is.
     pub fn resolve(&self, mut lookup: impl FnMut(&str) -> Result<Option<String>>) -> Result<String> {

@@ -3,7 +3,7 @@
 use std::collections::HashMap;
 use std::sync::LazyLock;
 
-use opentelemetry::metrics::{Counter, Histogram};
+use opentelemetry::metrics::{Counter, Gauge, Histogram};
 use opentelemetry::propagation::TextMapPropagator;
 use opentelemetry::trace::TracerProvider;
 use opentelemetry_otlp::{MetricExporter, SpanExporter};
@@ -103,6 +103,9 @@ pub struct Metrics {
     pub rows_staged: Counter<u64>,
     pub bytes_staged: Counter<u64>,
     pub rows_published: Counter<u64>,
+    pub changes_captured: Counter<u64>,
+    pub lag_bytes: Gauge<u64>,
+    pub lag_seconds: Gauge<f64>,
     pub task_seconds: Histogram<f64>,
     pub raft_entries: Counter<u64>,
     pub workers_expired: Counter<u64>,
@@ -115,6 +118,9 @@ pub static METRICS: LazyLock<Metrics> = LazyLock::new(|| {
         rows_staged: meter.u64_counter("lakeferry.rows.staged").build(),
         bytes_staged: meter.u64_counter("lakeferry.bytes.staged").with_unit("By").build(),
         rows_published: meter.u64_counter("lakeferry.rows.published").build(),
+        changes_captured: meter.u64_counter("lakeferry.changes.captured").build(),
+        lag_bytes: meter.u64_gauge("lakeferry.lag.bytes").with_unit("By").build(),
+        lag_seconds: meter.f64_gauge("lakeferry.lag.seconds").with_unit("s").build(),
         task_seconds: meter.f64_histogram("lakeferry.task.duration").with_unit("s").build(),
         raft_entries: meter.u64_counter("lakeferry.raft.entries").build(),
         workers_expired: meter.u64_counter("lakeferry.workers.expired").build(),

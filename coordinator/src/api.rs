@@ -5,8 +5,10 @@ use std::sync::{Arc, MutexGuard};
 use std::time::{Duration, Instant};
 
 use chrono::Utc;
+use lakeferry_common::ids::{Probe, WorkerId};
 use lakeferry_common::net::{LEADER_HEADER, from_document, to_document};
 use lakeferry_common::protocol::{self, ClusterStatus, Orders, Poll, Submission, Watch};
+use lakeferry_common::telemetry::{KeyValue, METRICS};
 use lakeferry_proto::Document;
 use lakeferry_proto::coordinator_server::Coordinator;
 use serde::Serialize;
@@ -14,7 +16,7 @@ use serde::de::DeserializeOwned;
 use tokio::sync::oneshot;
 use tonic::{Request, Response, Status};
 
-use crate::machine::Command;
+use crate::machine::{Command, Run};
 use crate::presence::RESPONSIVE;
 use crate::raft::{Input, Proposal};
 use crate::shared::{Shared, View};
@@ -23,6 +25,8 @@ use crate::{Config, views};
 /// How long a call waits for news before it answers without.
 const POLL_WAIT: Duration = Duration::from_millis(250);
 const WATCH_WAIT: Duration = Duration::from_millis(200);
+/// For a run that only follows a log, which it may do for weeks.
+const QUIET_WATCH_WAIT: Duration = Duration::from_secs(1);
 
 type Reply = Result<Response<Document>, Status>;
 
@@ -47,7 +51,10 @@ impl Coordinator for Api {
         let holding = views::holding(&view.state, worker);
         let new = holding.leases.iter().filter(|epoch| !poll.holding.leases.contains(epoch));
         let tasks = new.filter_map(|epoch| views::task(&view.state, *epoch)).collect();
-        let orders = Orders { index: view.applied, holding, tasks, lease_timeout: self.config.lease_timeout };
+        let steered = holding.steered.iter().filter(|steered| !poll.holding.steered.contains(steered));
+        let steering = steered.filter_map(|(epoch, _)| Some((*epoch, views::steering(&view.state, *epoch)?))).collect();
+        measure_lag(&view, worker);
+        let orders = Orders { index: view.applied, holding, tasks, steering, lease_timeout: self.config.lease_timeout };
         drop(view);
         reply(Ok(orders))
     }
@@ -66,8 +73,14 @@ impl Coordinator for Api {
         if following {
             self.lead().await?.presence.followed(&job, Instant::now());
         }
-        let ended = |view: &View| view.state.jobs.get(&job).is_none_or(|job| job.run.end.is_some());
-        let view = self.wait(WATCH_WAIT, |view| !following || ended(view)).await?;
+        let run = |view: &View, of: fn(&Run) -> _| view.state.jobs.get(&job).map(|job| of(&job.run));
+        let (is_quiet, met) = {
+            let view = self.lead().await?;
+            (view.state.jobs.get(&job).is_some_and(|job| is_quiet(&job.run)), run(&view, catch_up_met))
+        };
+        let has_ended = |view: &View| view.state.jobs.get(&job).is_none_or(|job| job.run.end.is_some());
+        let has_news = |view: &View| !following || has_ended(view) || (is_quiet && run(view, catch_up_met) != met);
+        let view = self.wait(if is_quiet { QUIET_WATCH_WAIT } else { WATCH_WAIT }, has_news).await?;
         let report = views::job_report(&view.state, &view.presence, &job, Utc::now());
         drop(view);
         reply(Ok(report))
@@ -155,6 +168,25 @@ impl Api {
             tokio::time::sleep(WATCH_WAIT / 2).await;
         }
         self.commit(Command::Request(protocol::Request::Stop { job, attempt })).await.map(drop)
+    }
+}
+
+fn catch_up_met(run: &Run) -> Option<Probe> {
+    run.stream.as_ref().map(|stream| stream.met)
+}
+
+fn is_quiet(run: &Run) -> bool {
+    run.spec.log.follow && run.round.is_none() && catch_up_met(run) > Some(Probe::default())
+}
+
+/// Of the logs that `worker` reads, or that no one does.
+fn measure_lag(view: &View, worker: WorkerId) {
+    for (job, run) in view.state.running().filter(|(_, run)| run.capture().is_none_or(|(_, it)| it == worker)) {
+        if let Some(report) = run.stream.as_ref().and_then(|_| views::log_report(run, &view.presence, Utc::now())) {
+            let labels = [KeyValue::new("job", job.to_string())];
+            METRICS.lag_bytes.record(report.lag_bytes, &labels);
+            METRICS.lag_seconds.record(report.lag_seconds, &labels);
+        }
     }
 }
 

@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::time::{Duration, Instant};
 
 use lakeferry_common::ids::{Epoch, JobName, WorkerId};
-use lakeferry_common::protocol::{Activity, Poll};
+use lakeferry_common::protocol::{Activity, Poll, Reading};
 
 /// Workers and waiting clients call several times within this.
 pub const RESPONSIVE: Duration = Duration::from_millis(1500);
@@ -19,6 +19,7 @@ pub struct Presence {
 struct Heard {
     at: Instant,
     progress: Vec<(Epoch, u64)>,
+    readings: Vec<(Epoch, Reading)>,
     activity: Activity,
 }
 
@@ -28,7 +29,8 @@ impl Presence {
     }
 
     pub fn heard(&mut self, poll: &Poll, at: Instant) {
-        self.workers.insert(poll.worker.id, Heard { at, progress: poll.progress.clone(), activity: poll.activity });
+        let (progress, readings) = (poll.progress.clone(), poll.readings.clone());
+        self.workers.insert(poll.worker.id, Heard { at, progress, readings, activity: poll.activity });
     }
 
     pub fn forget(&mut self, worker: WorkerId) {
@@ -54,6 +56,10 @@ impl Presence {
     pub fn rows_read(&self, worker: WorkerId, lease: Epoch) -> u64 {
         let mut progress = self.workers.get(&worker).into_iter().flat_map(|heard| &heard.progress);
         progress.find(|(epoch, _)| *epoch == lease).map_or(0, |(_, rows)| *rows)
+    }
+
+    pub fn reading(&self, worker: WorkerId, lease: Epoch) -> Option<Reading> {
+        self.workers.get(&worker)?.readings.iter().find(|(epoch, _)| *epoch == lease).map(|(_, reading)| *reading)
     }
 
     pub fn followed(&mut self, job: &JobName, now: Instant) {

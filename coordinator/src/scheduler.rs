@@ -4,6 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use chrono::{DateTime, Utc};
 use lakeferry_common::ids::{JobName, TableId, WorkerId};
+use lakeferry_common::job::Apply;
 use lakeferry_common::protocol::WorkerInfo;
 
 use crate::machine::{Assignment, Command, Lease, Part, Phase, Round, Run, State, Table};
@@ -28,9 +29,11 @@ pub fn decide(state: &State, responsive: &BTreeSet<WorkerId>, now: DateTime<Utc>
     // The job with the least going on chooses first.
     runs.sort_by_key(|(_, run)| run.leases.len());
     for (job, run) in runs {
+        scheduler.capture(job, run);
         scheduler.survey(job, run);
         scheduler.at_target(job, run);
         scheduler.extract(job, run);
+        scheduler.record(job, run);
         scheduler.finish(job, run);
     }
     let due = state.jobs.iter().filter(|(_, job)| job.next_run.is_some_and(|time| time <= now));
@@ -75,7 +78,8 @@ impl<'a> Scheduler<'a> {
                 add(stager, |load| load.stages += 1);
             }
             Assignment::Prepare(_) | Assignment::Apply(_) => add(lease.worker, |load| load.target_tasks += 1),
-            Assignment::Survey(_) | Assignment::Finish => {}
+            Assignment::Capture { .. } => add(lease.worker, |load| load.stages += 1),
+            _ => {}
         }
     }
 
@@ -97,10 +101,31 @@ impl<'a> Scheduler<'a> {
         if !run.may_survey() || !run.retry.is_due(self.now) {
             return;
         }
-        let due = |table: &Table| run.listed && table.phase == Phase::Waiting && table.retry.is_due(self.now);
+        let due = |table: &Table| run.listed && table.awaits_surveying() && table.retry.is_due(self.now);
         let tables: Vec<_> = run.tables().filter(|(_, table)| due(table)).map(|(id, _)| id).collect();
         if let Some(worker) = self.least_loaded(&run.spec.source_region).filter(|_| !run.listed || !tables.is_empty()) {
             self.grant(job, worker, Assignment::Survey(tables));
+        }
+    }
+
+    /// Has the log read, or for `drop` let go of.
+    fn capture(&mut self, job: &JobName, run: &Run) {
+        let (source, target) = (&run.spec.source_region, &run.spec.target_region);
+        let Some(reader) = self.least_loaded(source).filter(|_| run.retry.is_due(self.now)) else { return };
+        let is_near = self.in_region(target).any(|load| load.worker.id == reader);
+        let keeper = if is_near { Some(reader) } else { self.least_loaded(target) };
+        let assignments = keeper.map(|keeper| Assignment::Capture { keeper }).into_iter().chain([Assignment::Release]);
+        assignments.filter(|it| run.offers(it)).for_each(|assignment| self.grant(job, reader, assignment));
+    }
+
+    fn record(&mut self, job: &JobName, run: &Run) {
+        let due =
+            run.stream.as_ref().filter(|stream| stream.record_retry.is_due(self.now)).and_then(|_| run.to_record());
+        let assignment = due.map(|(points, keep_from)| Assignment::Record { points, keep_from });
+        if let Some((worker, assignment)) = self.least_loaded(&run.spec.target_region).zip(assignment)
+            && run.offers(&assignment)
+        {
+            self.grant(job, worker, assignment);
         }
     }
 
@@ -111,21 +136,27 @@ impl<'a> Scheduler<'a> {
         }
     }
 
-    /// Each table is prepared and applied by its owner.
+    /// Each table is prepared, applied and brought up to the mark by its owner.
     fn at_target(&mut self, job: &JobName, run: &Run) {
         let new_owners = self.choose_owners(run);
         let (mut to_prepare, mut to_apply) = (BTreeMap::<_, Vec<_>>::new(), BTreeMap::<_, Vec<_>>::new());
+        let mut to_follow = BTreeMap::<_, Vec<_>>::new();
         for (id, table) in run.tables().filter(|(_, table)| table.retry.is_due(self.now)) {
             let Some(owner) = new_owners.get(&id).copied().or(table.owner) else { continue };
             if table.awaits_preparing() {
                 to_prepare.entry(owner).or_default().push(id);
             } else if table.awaits_applying() {
                 to_apply.entry(owner).or_default().push(id);
+            } else if run.stream.as_ref().is_some_and(|stream| !stream.is_done && table.awaits_following(&stream.mark))
+            {
+                // Those that are waited for share no task with those that may take long.
+                to_follow.entry((table.following.as_ref().map(|it| it.is_lagging), owner)).or_default().push(id);
             }
         }
         if !new_owners.is_empty() {
             self.commands.push(Command::Own { job: job.clone(), owners: new_owners.into_iter().collect() });
         }
+        self.follow(job, run, to_follow.into_iter().map(|((_, owner), tables)| (owner, tables)));
         let kinds = [(to_apply, Assignment::Apply as fn(_) -> _), (to_prepare, Assignment::Prepare)];
         for (by_owner, assignment) in kinds {
             for (owner, tables) in by_owner {
@@ -133,6 +164,17 @@ impl<'a> Scheduler<'a> {
                 for bundle in tables.chunks(TARGET_BUNDLE_TABLES).take(free as usize) {
                     self.grant(job, owner, assignment(bundle.to_vec()));
                 }
+            }
+        }
+    }
+
+    fn follow(&mut self, job: &JobName, run: &Run, groups: impl Iterator<Item = (WorkerId, Vec<TableId>)>) {
+        let Some(stream) = &run.stream else { return };
+        let is_applying = run.has_lease(|assignment| matches!(assignment, Assignment::Follow { .. }));
+        let most = if run.spec.log.apply == Apply::Single { usize::from(!is_applying) } else { usize::MAX };
+        for (owner, tables) in groups.take(most) {
+            if self.loads.contains_key(&owner) {
+                self.grant(job, owner, Assignment::Follow { tables, through: stream.mark.clone() });
             }
         }
     }
@@ -155,6 +197,11 @@ impl<'a> Scheduler<'a> {
             if let Some(bytes) = table.owner.and_then(|owner| owned.get_mut(&owner)) {
                 *bytes += cost(table);
             }
+        }
+        if run.stream.is_some() && run.spec.log.apply == Apply::Single {
+            let present = run.tables.iter().find(|table| has_owner(table)).and_then(|table| table.owner);
+            let only = present.or(owned.iter().min_by_key(|(_, bytes)| **bytes).map(|(worker, _)| *worker));
+            return orphans.filter_map(|(id, _)| Some((id, only?))).collect();
         }
         let choose = |(id, table)| {
             let (worker, bytes) = owned.iter_mut().min_by_key(|(_, bytes)| **bytes)?;

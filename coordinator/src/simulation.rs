@@ -7,7 +7,6 @@ use chrono::{DateTime, TimeDelta, Utc};
 use lakeferry_common::ids::{BatchId, BatchNumber, Digest, Epoch, Incarnation, JobName, RunId, WorkerId};
 use lakeferry_common::job::{Ends, Settings};
 use lakeferry_common::json::{self, Opaque};
-use lakeferry_common::location::Location;
 use lakeferry_common::protocol::*;
 use lakeferry_common::rows::{OnUnfit, UnfitColumn};
 use lakeferry_common::schema::{Column, ColumnType, TableName};
@@ -79,8 +78,7 @@ impl World {
     }
 
     fn submit(&mut self) {
-        let place = || Location::without_secrets("x", "x").0;
-        let ends = Ends { name: job(), source: place(), source_identity: "x".into(), target: place() };
+        let ends = Ends::nowhere(job());
         let mut spec = Settings::default().to_spec(&Settings::default(), ends).unwrap();
         (spec.max_connections, spec.patience.retries) = (MAX_CONNECTIONS, 1000);
         self.attempts += 1;
@@ -135,7 +133,11 @@ impl World {
                 let all = || (0..CHUNKS.len()).map(|table| TableName::new("s", table.to_string())).collect();
                 let tables =
                     tables.clone().unwrap_or_else(all).into_iter().map(|name| (name.clone(), Ok(survey(name))));
-                Outcome::Surveyed { token: Some(SnapshotToken(task.epoch.to_string())), tables: tables.collect() }
+                Outcome::Surveyed {
+                    token: Some(SnapshotToken(task.epoch.to_string())),
+                    tables: tables.collect(),
+                    missing: Vec::new(),
+                }
             }
             Work::Prepare(items) => {
                 let tables = items.iter().map(|item| (item.table, Ok(prepare(item))));
@@ -145,7 +147,7 @@ impl World {
                 Outcome::Extracted(order.items.iter().map(|item| Ok(extract(order, item))).collect())
             }
             Work::Apply(batches) => {
-                for (_, batch) in batches {
+                for ApplyItem { batch, .. } in batches {
                     // Each chunk once, all as of one snapshot and of the types that the table will have.
                     let table = &batch.table.name;
                     let names: Vec<_> = batch.files.iter().map(|file| file.name.clone()).collect();
@@ -154,10 +156,10 @@ impl World {
                     self.published.insert(table.table.clone());
                 }
                 Outcome::Applied(
-                    batches.iter().map(|(id, _)| (*id, Ok(Application::Published(Published::default())))).collect(),
+                    batches.iter().map(|item| (item.table, Ok(Application::Published(Published::default())))).collect(),
                 )
             }
-            Work::Finish(_) => Outcome::Finished,
+            _ => Outcome::Finished,
         }
     }
 }
@@ -188,6 +190,7 @@ fn survey(name: TableName) -> Survey {
         scan,
         whole: None,
         unsettled: None,
+        point: None,
         chunks: (0..chunks).map(|_| Chunk { range: Opaque::default(), bytes: None }).collect(),
     }
 }
@@ -205,6 +208,7 @@ fn prepare(item: &PrepareItem) -> Preparation {
             scan,
             key: Vec::new(),
             cursor: None,
+            point: None,
             write: Write::Replace,
             previous: None,
             marker: Marker {

@@ -19,6 +19,8 @@ const MOST_PER_STAGE: u64 = 32 * MIB;
 const MOST_PER_BATCH: u64 = MIB;
 /// Room for a key and its place in a hash table.
 const PER_MATCHED_ROW: u64 = 256;
+/// Past this, folding in parts costs little more.
+const MOST_PER_CHANGES: u64 = 256 * MIB;
 
 pub struct Budget {
     total: u64,
@@ -60,6 +62,18 @@ impl Budget {
         let memory = wanted.min(self.total / 2).min(u32::MAX.into()) as usize;
         let _permit = self.reserve(memory, cancel)?;
         work(Allowance { memory, cancel })
+    }
+
+    /// Runs the folding and committing of changes, once there is room for it.
+    pub fn allow_changes<T, E: From<Error>>(
+        &self,
+        rows: u64,
+        bytes: u64,
+        cancel: &Cancel,
+        work: impl FnOnce(Allowance<'_>) -> Result<T, E>,
+    ) -> Result<T, E> {
+        let weight = (rows + bytes / (PER_MATCHED_ROW / 2)).min(MOST_PER_CHANGES / PER_MATCHED_ROW);
+        self.allow(weight, cancel, |allowance| Ok(work(allowance)))?
     }
 
     fn reserve(&self, bytes: usize, cancel: &Cancel) -> Result<OwnedSemaphorePermit> {

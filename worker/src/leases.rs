@@ -2,17 +2,17 @@
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicU64, Ordering};
+use std::sync::atomic::Ordering;
 use std::time::{Duration, SystemTime};
 
 use lakeferry_common::ids::{Epoch, LogIndex};
 use lakeferry_common::protocol::{Holding, Orders, Outcome, Poll, Request, Task, Work};
-use lakeferry_common::{Cancel, ErrorKind, Result};
+use lakeferry_common::{Cancel, ErrorKind, Result, lock};
 use tokio::task::JoinSet;
 use tokio::time::Instant;
 
 use crate::Worker;
-use crate::tasks::{self, TaskContext};
+use crate::tasks::{self, Live, TaskContext};
 
 /// How long a stopping worker waits for its tasks to abandon their files.
 const WIND_DOWN: Duration = Duration::from_secs(3);
@@ -22,19 +22,21 @@ struct Leases {
     /// A lease stays here until the coordinator ends it, so a finished task is not sent again.
     held: BTreeMap<Epoch, Held>,
     rounds: Vec<Epoch>,
+    steered: Vec<(Epoch, u64)>,
     running: JoinSet<()>,
     index: LogIndex,
     expiry: Option<Instant>,
 }
 
+#[derive(Clone, Default)]
 struct Held {
     cancel: Cancel,
-    rows: Arc<AtomicU64>,
+    live: Arc<Live>,
 }
 
 pub async fn run(worker: Arc<Worker>, stop: Cancel) -> Result<()> {
-    let (held, rounds, running, index, expiry) = Default::default();
-    let mut leases = Leases { worker, held, rounds, running, index, expiry };
+    let (held, rounds, steered, running, index, expiry) = Default::default();
+    let mut leases = Leases { worker, held, rounds, steered, running, index, expiry };
     let result = stop.guard(leases.follow_orders()).await.unwrap_or(Ok(()));
     leases.keep_only(&Holding::default());
     let _ = tokio::time::timeout(WIND_DOWN, leases.running.join_all()).await;
@@ -67,8 +69,17 @@ impl Leases {
     fn poll(&self) -> Poll {
         Poll {
             worker: self.worker.info.clone(),
-            holding: Holding { leases: self.held.keys().copied().collect(), rounds: self.rounds.clone() },
-            progress: self.held.iter().map(|(epoch, held)| (*epoch, held.rows.load(Ordering::Relaxed))).collect(),
+            holding: Holding {
+                leases: self.held.keys().copied().collect(),
+                rounds: self.rounds.clone(),
+                steered: self.steered.clone(),
+            },
+            progress: self.held.iter().map(|(epoch, held)| (*epoch, held.live.rows.load(Ordering::Relaxed))).collect(),
+            readings: self
+                .held
+                .iter()
+                .filter_map(|(epoch, held)| Some((*epoch, (*lock(&held.live.reading))?)))
+                .collect(),
             activity: self.worker.counters.read(),
         }
     }
@@ -79,10 +90,13 @@ impl Leases {
         self.expiry = orders.lease_timeout.map(|timeout| asked + timeout);
         self.keep_only(&orders.holding);
         let granted = SystemTime::now() - asked.elapsed();
+        self.held.extend(orders.tasks.iter().map(|task| (task.epoch, Held::default())));
+        for (epoch, steering) in orders.steering {
+            self.held.entry(epoch).and_modify(|held| *lock(&held.live.steering) = steering);
+        }
         for Task { epoch, job, run, work } in orders.tasks {
-            let (cancel, rows) = (Cancel::default(), Arc::<AtomicU64>::default());
-            self.held.insert(epoch, Held { cancel: cancel.clone(), rows: rows.clone() });
-            let task = TaskContext { worker: self.worker.clone(), epoch, job, run, cancel, rows, granted };
+            let Held { cancel, live } = self.held[&epoch].clone();
+            let task = TaskContext { worker: self.worker.clone(), epoch, job, run, cancel, live, granted };
             self.running.spawn(run_and_report(Arc::new(task), work));
         }
     }
@@ -92,6 +106,7 @@ impl Leases {
             held.cancel.cancel();
         }
         self.rounds.clone_from(&holding.rounds);
+        self.steered.clone_from(&holding.steered);
         self.worker.sessions.retain_snapshots(|round| holding.rounds.contains(&round));
     }
 }

@@ -2,7 +2,9 @@
 //! and storage.
 
 mod budget;
+mod changes;
 mod leases;
+mod memory;
 mod outbox;
 mod planning;
 pub mod registry;
@@ -26,6 +28,7 @@ pub use lakeferry_sqlite::execute as execute_sqlite;
 use tonic::service::interceptor::InterceptedService;
 
 use crate::budget::Budget;
+use crate::memory::Memory;
 use crate::outbox::Outbox;
 pub use crate::secrets::{SecretPattern, Secrets};
 use crate::sessions::Sessions;
@@ -50,6 +53,7 @@ pub struct Worker {
     budget: Budget,
     sessions: Sessions,
     stagers: Stagers,
+    memory: Memory,
     counters: Counters,
 }
 
@@ -66,6 +70,7 @@ impl Worker {
             sessions: Sessions::new(secrets, budget.slots),
             budget,
             stagers: Stagers::new(dialer),
+            memory: Memory::default(),
             counters: Counters::default(),
         }))
     }

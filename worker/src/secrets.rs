@@ -35,6 +35,8 @@ impl Secrets {
                 let text = std::fs::read_to_string(path).or_failed(format_args!("reading ${{{reference}}}"))?;
                 Ok(text.trim_end_matches(['\r', '\n']).to_owned())
             }
+            // `drop --name` may get in without it, as by PGPASSWORD.
+            Some(("typed", name)) if name.starts_with("source") => Ok(String::new()),
             Some(("typed", _)) => Err(Error::usage("the job's secret is not stored: give its SOURCE and TARGET again")),
             // The library's error would quote the value.
             _ => std::env::var(reference)

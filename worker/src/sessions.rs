@@ -47,13 +47,17 @@ impl Sessions {
         if let Some(snapshot) = &*slot {
             return Ok(snapshot.clone());
         }
-        let source = registry::open_source(SourceConfig {
+        Ok(slot.insert(take(&*self.source(job)?)?.into()).clone())
+    }
+
+    /// Connects to nothing.
+    pub fn source(&self, job: &JobSpec) -> Result<Arc<dyn Source>> {
+        registry::open_source(SourceConfig {
             location: self.resolver(&job.source),
-            replica: None,
+            replica: job.snapshot_source.as_ref().map(|replica| self.resolver(replica)),
             max_connections: job.max_connections,
             parallel: self.slots.min(job.parallel.unwrap_or(u32::MAX)),
-        })?;
-        Ok(slot.insert(take(&*source)?.into()).clone())
+        })
     }
 
     /// Lets go of each snapshot that `keep` refuses, once the tasks that use it have ended.

@@ -80,13 +80,11 @@ impl<'de> Deserialize<'de> for TablesItem {
 mod tests {
     use super::*;
     use crate::job::{Ends, JobSpec, Mode};
-    use crate::location::Location;
     use crate::schema::{ColumnType, TableName};
 
     fn spec(yaml: &str) -> JobSpec {
         let file = parse(yaml.as_bytes()).unwrap();
-        let place = || Location::without_secrets("x", "x").0;
-        let ends = Ends { name: "j".parse().unwrap(), source: place(), source_identity: "x".into(), target: place() };
+        let ends = Ends::nowhere("j".parse().unwrap());
         Settings::default().or(&file).to_spec(&file, ends).unwrap()
     }
 

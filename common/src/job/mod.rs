@@ -1,6 +1,7 @@
 //! A job: what to copy, where to, and how.
 
 mod file;
+mod follow;
 mod forms;
 mod schedule;
 mod settings;
@@ -10,6 +11,7 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
+pub use self::follow::{Apply, Deletes, LogSettings, OnMissingRow};
 pub use self::forms::{Pattern, Size, Span};
 pub use self::schedule::Schedule;
 pub use self::settings::{Ends, Settings};
@@ -27,7 +29,10 @@ pub struct JobSpec {
     pub source: Location,
     /// The source without its user, password or options.
     pub source_identity: String,
+    pub snapshot_source: Option<Location>,
     pub target: Location,
+    #[serde(default)]
+    pub target_identity: String,
     /// Empty means every table.
     pub tables: Vec<Pattern>,
     pub exclude: Vec<Pattern>,
@@ -40,6 +45,8 @@ pub struct JobSpec {
     pub patience: Patience,
     pub show_values: bool,
     pub schedule: Option<Schedule>,
+    #[serde(default)]
+    pub log: LogSettings,
 }
 
 /// How long to keep trying.
@@ -65,6 +72,8 @@ pub enum Mode {
     Append,
     /// Update each table's rows by key, and add the new ones
     Merge,
+    /// Copy each table, then apply the changes in the source's log
+    Cdc,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, clap::ValueEnum)]
@@ -99,6 +108,10 @@ pub struct TableOptions {
     pub table_properties: BTreeMap<String, String>,
     pub deletion_vectors: Option<bool>,
     pub change_data_feed: Option<bool>,
+    pub deletes: Option<Deletes>,
+    pub on_missing_row: Option<OnMissingRow>,
+    #[serde(default)]
+    pub take_over: bool,
 }
 
 impl TableOptions {
@@ -127,7 +140,14 @@ impl TableOptions {
             table_properties: other.table_properties.into_iter().chain(self.table_properties).collect(),
             deletion_vectors: self.deletion_vectors.or(other.deletion_vectors),
             change_data_feed: self.change_data_feed.or(other.change_data_feed),
+            deletes: self.deletes.or(other.deletes),
+            on_missing_row: self.on_missing_row.or(other.on_missing_row),
+            take_over: self.take_over || other.take_over,
         }
+    }
+
+    pub fn follows_log(&self) -> bool {
+        self.mode == Some(Mode::Cdc)
     }
 
     /// Every source column that these options name, each with the option that names it.
@@ -153,6 +173,11 @@ impl JobSpec {
     /// The defaults, and each rule's options.
     pub fn all_options(&self) -> impl Iterator<Item = &TableOptions> {
         self.rules.iter().map(|rule| &rule.options).chain([&self.defaults])
+    }
+
+    /// Whether any of its tables may.
+    pub fn follows_log(&self) -> bool {
+        self.all_options().any(TableOptions::follows_log)
     }
 
     /// Each option comes from the first matching rule that sets it, else from the defaults.

@@ -1,13 +1,15 @@
 //! A job as people write it. One definition gives both the command's options and the file's keys.
 
-use std::num::NonZeroU32;
+use std::num::{NonZeroU32, NonZeroU64};
 use std::path::PathBuf;
 use std::time::Duration;
 
 use serde::Deserialize;
 
 use super::forms::{Pair, Pattern, Size, Span, comma_list, list, pairs};
-use super::{JobSpec, Mode, OnSchemaChange, Patience, Rule, Schedule, TableOptions};
+use super::{
+    Apply, Deletes, JobSpec, LogSettings, Mode, OnMissingRow, OnSchemaChange, Patience, Rule, Schedule, TableOptions,
+};
 use crate::cursor::Overlap;
 use crate::ids::JobName;
 use crate::location::Location;
@@ -91,6 +93,15 @@ macro_rules! with_table_options {
             /// Whether the table keeps a change data feed [default: as it is]
             #[arg(long, value_name = "BOOL", num_args = 0..=1, default_missing_value = "true", help_heading = "Delta tables")]
             change_data_feed: Option<bool>,
+            /// What a delete does [default: hard]
+            #[arg(long, value_name = "RULE", help_heading = "Changes (--mode cdc)")]
+            deletes: Option<Deletes>,
+            /// What to do when the target lacks a row that is updated [default: repair]
+            #[arg(long, value_name = "RULE", help_heading = "Changes (--mode cdc)")]
+            on_missing_row: Option<OnMissingRow>,
+            /// Replace rows that this job did not write
+            #[arg(long, help_heading = "Changes (--mode cdc)")]
+            take_over: bool,
             /// How much of a table one task reads [default: 64MiB to 1GiB, by the table's size]
             #[arg(long, value_name = "SIZE", help_heading = "Resources")]
             chunk_size: Option<Size>,
@@ -120,6 +131,9 @@ macro_rules! with_table_options {
                     table_properties: own.table_properties.into_iter().map(|Pair(key, value)| (key, value)).collect(),
                     deletion_vectors: own.deletion_vectors,
                     change_data_feed: own.change_data_feed,
+                    deletes: own.deletes,
+                    on_missing_row: own.on_missing_row,
+                    take_over: own.take_over,
                 }
             }
         }
@@ -161,6 +175,33 @@ with_table_options! {
         #[arg(long, value_name = "RE", help_heading = "Tables")]
         #[serde(deserialize_with = "list")]
         exclude: Vec<Pattern>,
+        /// Keep applying changes until stopped
+        #[arg(long, help_heading = "Changes (--mode cdc)")]
+        follow: bool,
+        /// How long a change waits for others before they are committed [default: 5s]
+        #[arg(long, value_name = "TIME", help_heading = "Changes (--mode cdc)")]
+        flush_interval: Option<Span>,
+        /// Commit sooner, after the transaction that brings this many changes [default: 250000]
+        #[arg(long, value_name = "N", help_heading = "Changes (--mode cdc)")]
+        batch_rows: Option<NonZeroU64>,
+        /// The same by their size [default: 64MiB]
+        #[arg(long, value_name = "SIZE", help_heading = "Changes (--mode cdc)")]
+        batch_bytes: Option<Size>,
+        /// How the work of applying is spread [default: by-table]
+        #[arg(long, value_name = "HOW", help_heading = "Changes (--mode cdc)")]
+        apply: Option<Apply>,
+        /// How much is stored for a failed or paused table before it is marked for a recopy [default: 10GiB]
+        #[arg(long, value_name = "SIZE", help_heading = "Changes (--mode cdc)")]
+        max_backlog: Option<Size>,
+        /// Use this replication slot [default: one that the job makes]
+        #[arg(long, value_name = "NAME", help_heading = "Changes (--mode cdc)")]
+        slot: Option<String>,
+        /// Use this publication [default: one that the job makes]
+        #[arg(long, value_name = "NAME", help_heading = "Changes (--mode cdc)")]
+        publication: Option<String>,
+        /// Take copies from this read replica of the source
+        #[arg(long, value_name = "URL", help_heading = "Changes (--mode cdc)")]
+        pub snapshot_source: Option<String>,
         /// How many chunks are read at once [default: by the number of cores]
         #[arg(long, value_name = "N", help_heading = "Resources")]
         pub parallel: Option<NonZeroU32>,
@@ -239,6 +280,15 @@ impl Settings {
             verbose: self.verbose || file.verbose,
             show_values: self.show_values || file.show_values,
             exclude: [self.exclude, file.exclude].concat(),
+            follow: self.follow || file.follow,
+            flush_interval: self.flush_interval.or(file.flush_interval),
+            batch_rows: self.batch_rows.or(file.batch_rows),
+            batch_bytes: self.batch_bytes.or(file.batch_bytes),
+            apply: self.apply.or(file.apply),
+            max_backlog: self.max_backlog.or(file.max_backlog),
+            slot: self.slot.or(file.slot),
+            publication: self.publication.or(file.publication),
+            snapshot_source: self.snapshot_source.or(file.snapshot_source),
             parallel: self.parallel.or(file.parallel),
             memory: self.memory.or(file.memory),
             max_connections: self.max_connections.or(file.max_connections),
@@ -271,7 +321,9 @@ impl Settings {
             name: ends.name,
             source: ends.source,
             source_identity: ends.source_identity,
+            snapshot_source: ends.snapshot_source,
             target: ends.target,
+            target_identity: ends.target_identity,
             tables: chosen.iter().map(|item| item.0.pattern.clone()).collect(),
             exclude: self.exclude.clone(),
             rules: rules.filter(|rule| rule.options != TableOptions::default()).collect(),
@@ -287,6 +339,7 @@ impl Settings {
             },
             show_values: self.show_values,
             schedule: self.schedule()?,
+            log: self.log_settings(),
         };
         let any = |test: fn(&TableOptions) -> bool| spec.all_options().any(test);
         if any(|options| options.strategy.is_some()) && !any(|options| options.mode == Some(Mode::Merge)) {
@@ -302,7 +355,48 @@ impl Settings {
                 return Err(Error::usage("a schema, table or column cannot be renamed to an empty name"));
             }
         }
+        self.check_log_options(&spec)?;
         Ok(spec)
+    }
+
+    fn log_settings(&self) -> LogSettings {
+        let usual = LogSettings::default();
+        LogSettings {
+            follow: self.follow,
+            persists: self.follow && self.retries.is_none(),
+            flush_interval: self.flush_interval.map_or(usual.flush_interval, |span| span.0),
+            batch_rows: self.batch_rows.map_or(usual.batch_rows, NonZeroU64::get),
+            batch_bytes: self.batch_bytes.map_or(usual.batch_bytes, |size| size.0),
+            apply: self.apply.unwrap_or(usual.apply),
+            max_backlog: self.max_backlog.map_or(usual.max_backlog, |size| size.0),
+            slot: self.slot.clone(),
+            publication: self.publication.clone(),
+        }
+    }
+
+    fn check_log_options(&self, spec: &JobSpec) -> Result<()> {
+        let any = |test: fn(&TableOptions) -> bool| spec.all_options().any(test);
+        let given = [
+            ("--follow", self.follow),
+            ("--flush-interval", self.flush_interval.is_some()),
+            ("--batch-rows", self.batch_rows.is_some()),
+            ("--batch-bytes", self.batch_bytes.is_some()),
+            ("--apply", self.apply.is_some()),
+            ("--max-backlog", self.max_backlog.is_some()),
+            ("--slot", self.slot.is_some()),
+            ("--publication", self.publication.is_some()),
+            ("--snapshot-source", self.snapshot_source.is_some()),
+            ("--deletes", any(|options| options.deletes.is_some())),
+            ("--on-missing-row", any(|options| options.on_missing_row.is_some())),
+            ("--take-over", any(|options| options.take_over)),
+        ];
+        match given.into_iter().find(|(_, is_given)| *is_given) {
+            Some((option, _)) if !spec.follows_log() => Err(Error::usage(format!("{option} needs --mode cdc"))),
+            _ if self.follow && spec.schedule.is_some() => {
+                Err(Error::usage("--follow never ends, so it cannot repeat with --every or --cron"))
+            }
+            _ => Ok(()),
+        }
     }
 }
 
@@ -317,5 +411,16 @@ pub struct Ends {
     pub name: JobName,
     pub source: Location,
     pub source_identity: String,
+    pub snapshot_source: Option<Location>,
     pub target: Location,
+    pub target_identity: String,
+}
+
+#[cfg(any(test, feature = "testing"))]
+impl Ends {
+    pub fn nowhere(name: JobName) -> Self {
+        let (place, identity) = (|| Location::without_secrets("x", "x").0, || "x".to_owned());
+        let (source, target) = (place(), place());
+        Self { name, source, source_identity: identity(), snapshot_source: None, target, target_identity: identity() }
+    }
 }

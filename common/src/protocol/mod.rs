@@ -2,6 +2,7 @@
 
 mod plan;
 mod status;
+mod stream;
 mod task;
 
 use std::sync::Arc;
@@ -11,13 +12,15 @@ use serde::{Deserialize, Serialize};
 
 pub use self::plan::*;
 pub use self::status::*;
+pub use self::stream::*;
 pub use self::task::*;
 use crate::ids::{Epoch, Incarnation, JobName, LogIndex, RunId, WorkerId};
 use crate::job::JobSpec;
+use crate::log::Retention;
 use crate::source::SnapshotToken;
 
 /// Processes that differ in this refuse each other.
-pub const VERSION: u32 = 1;
+pub const VERSION: u32 = 2;
 
 /// A change to the cluster's state. Each is safe to send twice.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -44,6 +47,20 @@ pub enum Request {
         run: RunId,
         epoch: Epoch,
         outcome: Outcome,
+    },
+    /// A capture has made the source keep its log, or has undone that.
+    Retain {
+        epoch: Epoch,
+        retention: Option<Retention>,
+    },
+    /// Ignored unless the capture's lease is still live.
+    Seal {
+        epoch: Epoch,
+        cut: Box<Cut>,
+    },
+    Steer {
+        job: JobName,
+        steer: Steer,
     },
 }
 
@@ -89,6 +106,7 @@ pub struct Poll {
     pub holding: Holding,
     /// Rows read so far under each lease.
     pub progress: Vec<(Epoch, u64)>,
+    pub readings: Vec<(Epoch, Reading)>,
     pub activity: Activity,
 }
 
@@ -97,6 +115,8 @@ pub struct Poll {
 pub struct Holding {
     pub leases: Vec<Epoch>,
     pub rounds: Vec<Epoch>,
+    /// How often each capture's steering has changed.
+    pub steered: Vec<(Epoch, u64)>,
 }
 
 /// The whole truth about one worker, so a lost reply or a new leader needs no special case.
@@ -107,6 +127,8 @@ pub struct Orders {
     pub holding: Holding,
     /// The tasks of the leases that the worker did not list.
     pub tasks: Vec<Task>,
+    /// Of the captures whose steering the worker did not have as it is now.
+    pub steering: Vec<(Epoch, Steering)>,
     /// After this long without orders, the worker lets go of everything.
     pub lease_timeout: Option<Duration>,
 }

@@ -2,7 +2,10 @@
 
 use serde::{Deserialize, Serialize};
 
+use super::{CopyPoint, FollowPosition};
 use crate::cursor::{CursorValue, Position};
+use crate::job::Deletes;
+use crate::json::Opaque;
 use crate::rows::{OnUnfit, UnfitColumn};
 use crate::schema::ColumnType;
 use crate::source::{Chunk, Moment, Scan};
@@ -17,6 +20,8 @@ pub struct Survey {
     pub whole: Option<Chunk>,
     /// The snapshot, if transactions were open at it that a cursor must not miss.
     pub unsettled: Option<Moment>,
+    /// Set if changes are to follow.
+    pub point: Option<CopyPoint>,
 }
 
 /// How one table is copied, as both ends have agreed.
@@ -32,6 +37,9 @@ pub struct TablePlan {
     /// The batch's marker, but for its row count.
     pub marker: Marker,
     pub cursor: Option<CursorPlan>,
+    /// Set if changes are to follow. With [`Write::Change`], the rows wait on a shelf, and only their
+    /// difference from the table is applied.
+    pub point: Option<CopyPoint>,
     pub on_unfit: OnUnfit,
     /// These may not be widened: the job forbids it, or rows would no longer match by them.
     pub fixed_types: Vec<ColumnIndex>,
@@ -47,6 +55,18 @@ pub struct CursorPlan {
 }
 
 impl TablePlan {
+    /// The position that the batch gives the table, as far as its `receipts` go.
+    pub fn position<'a>(&self, receipts: impl Iterator<Item = &'a Receipt>) -> Option<Opaque> {
+        if let Some(CopyPoint { lineage, at, ids }) = &self.point {
+            let names: Vec<_> = self.target.columns.iter().map(|column| column.name.as_str()).collect();
+            return Some(Opaque::new(&FollowPosition::new(lineage.stream, Deletes::Hard, ids, &names, at.position)));
+        }
+        let position = &self.cursor.as_ref()?.position;
+        let read = receipts.filter_map(|receipt| receipt.highest.clone());
+        let highest = CursorValue::highest(read.chain(position.highest.clone()));
+        Some(Opaque::new(&Position { highest, ..position.clone() }))
+    }
+
     pub fn widen(&mut self, unfit: UnfitColumn) {
         let both = self.scan.columns.get_mut(unfit.column).zip(self.target.columns.get_mut(unfit.column));
         if let Some((source, target)) = both {
@@ -89,4 +109,16 @@ pub struct Published {
     pub updated: u64,
     pub deleted: u64,
     pub rows: u64,
+}
+
+impl Published {
+    /// This and a `later` commit together.
+    pub fn and(self, later: Self) -> Self {
+        Self {
+            inserted: self.inserted + later.inserted,
+            updated: self.updated + later.updated,
+            deleted: self.deleted + later.deleted,
+            ..later
+        }
+    }
 }

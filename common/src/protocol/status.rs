@@ -6,6 +6,7 @@ use std::fmt::{self, Display};
 use chrono::{DateTime, Utc};
 use serde::{Deserialize, Serialize};
 
+use super::LogReport;
 use crate::ids::{JobName, LogIndex, NodeId, RunId, WorkerId};
 use crate::schema::ColumnType;
 
@@ -14,6 +15,7 @@ use crate::schema::ColumnType;
 pub enum Status {
     Waiting,
     Running,
+    Paused,
     Ok,
     Failed,
     Interrupted,
@@ -21,7 +23,7 @@ pub enum Status {
 
 impl Status {
     pub fn has_ended(self) -> bool {
-        !matches!(self, Self::Waiting | Self::Running)
+        !matches!(self, Self::Waiting | Self::Running | Self::Paused)
     }
 }
 
@@ -48,6 +50,11 @@ pub struct JobReport {
     /// When the cluster runs the job again by itself.
     pub next_run: Option<DateTime<Utc>>,
     pub tables: Vec<TableReport>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub cdc: Option<LogReport>,
+    /// What `plan` found that the source as a whole lacks.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub missing: Vec<String>,
     /// Why the run as a whole is held up.
     pub waiting: Option<String>,
     /// Why the run as a whole failed.
@@ -77,6 +84,9 @@ pub struct TableReport {
     pub source: String,
     pub target: Option<String>,
     pub status: Status,
+    /// Its status says so too, once no commit to it is under way.
+    #[serde(default, rename = "paused", skip_serializing_if = "std::ops::Not::not")]
+    pub is_paused: bool,
     /// The source's own count.
     pub rows_source: Option<u64>,
     pub rows_target: Option<u64>,
@@ -103,7 +113,7 @@ pub struct TableReport {
 /// What `plan` adds to a table's report.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct TableDesign {
-    /// `create`, `replace`, `append`, `replace slice` or `merge`.
+    /// `create`, `replace`, `append`, `replace slice`, `merge` or `follow`.
     pub action: String,
     pub key: Vec<String>,
     pub bytes_estimate: Option<u64>,
@@ -133,6 +143,12 @@ impl Event {
     pub fn new(kind: EventKind, message: impl Display) -> Self {
         Self { kind, message: message.to_string(), column: None, count: None }
     }
+
+    /// `first` is a sentence about a value that did not fit.
+    pub fn widened(first: &str) -> Self {
+        let advice = "--on-unfit null, clamp or stop keeps the narrower type";
+        Self::new(EventKind::Widened, format!("widened to text: {first}. {advice}"))
+    }
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -145,6 +161,11 @@ pub enum EventKind {
     Locked,
     Replanned,
     AlreadyAppended,
+    Recopied,
+    Repaired,
+    /// The source no longer has the table.
+    Removed,
+    BacklogDropped,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]

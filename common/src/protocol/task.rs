@@ -6,7 +6,10 @@ use std::sync::Arc;
 use chrono::{DateTime, Utc};
 use serde::{Deserialize, Serialize};
 
-use super::{Event, Published, Purpose, Receipt, Survey, TableDesign, TablePlan};
+use super::{
+    CaptureOrder, CopyPoint, Event, FollowOrder, Lineage, Published, Purpose, Receipt, RecordOrder, Survey,
+    TableDesign, TablePlan, Visit,
+};
 use crate::ids::{ChunkId, Epoch, RunId, TableId};
 use crate::job::JobSpec;
 use crate::rows::UnfitColumn;
@@ -43,12 +46,22 @@ pub enum Work {
     Survey {
         tables: Option<Vec<TableName>>,
         readers: u32,
+        /// Of those tables whose changes are followed.
+        lineages: Vec<(TableName, Lineage)>,
     },
     /// At the target: read each table's marker and settle its columns.
     Prepare(Vec<PrepareItem>),
     Extract(Extract),
     /// At the target: commit sealed batches.
-    Apply(Vec<(TableId, Batch)>),
+    Apply(Vec<ApplyItem>),
+    /// At the source: read the change log and hand in cuts, until the lease ends.
+    Capture(CaptureOrder),
+    /// At the target: bring tables up to a cut.
+    Follow(FollowOrder),
+    /// At the target: write consistent points, and delete the cuts that every table has taken.
+    Record(RecordOrder),
+    /// At the source: remove what the job made there.
+    Release,
     /// At the target: tidy up after the run.
     Finish(Cleanup),
 }
@@ -66,8 +79,17 @@ pub struct PrepareItem {
     pub table: TableId,
     pub scan: Scan,
     pub unsettled: Option<Moment>,
+    pub point: Option<CopyPoint>,
     /// The plan that the table's earlier chunks were staged under.
     pub earlier: Option<Arc<TablePlan>>,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct ApplyItem {
+    pub table: TableId,
+    pub batch: Batch,
+    /// Set if only the batch's difference from the table is applied.
+    pub difference: Option<Arc<TablePlan>>,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -102,6 +124,9 @@ pub enum Outcome {
     Surveyed {
         token: Option<SnapshotToken>,
         tables: Vec<(TableName, Result<Survey>)>,
+        /// What a plan found that the source as a whole lacks.
+        #[serde(default)]
+        missing: Vec<String>,
     },
     /// Has the origin that the target has noted.
     Prepared {
@@ -111,6 +136,7 @@ pub enum Outcome {
     /// In the order of the task's items.
     Extracted(Vec<Result<Extraction>>),
     Applied(Vec<(TableId, Result<Application>)>),
+    Followed(Vec<(TableId, Result<Visit>)>),
     Finished,
 }
 
@@ -150,6 +176,8 @@ pub enum Extraction {
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub enum Application {
     Published(Published),
+    /// Its difference from the table was applied, which had these side effects.
+    Reconciled(Published, Vec<Event>),
     /// Nothing was committed, for this reason, and the table must be planned and read again.
     Void(String),
 }

@@ -1,6 +1,7 @@
 //! Granting work to a worker, and taking it back.
 
 use lakeferry_common::ids::{ChunkId, Epoch, TableId, WorkerId};
+use lakeferry_common::protocol::{Mark, Start};
 use serde::{Deserialize, Serialize};
 
 use super::run::Run;
@@ -23,6 +24,19 @@ pub enum Assignment {
         parts: Vec<Part>,
     },
     Apply(Vec<TableId>),
+    Capture {
+        keeper: WorkerId,
+    },
+    Follow {
+        tables: Vec<TableId>,
+        through: Mark,
+    },
+    /// Of the first few points that are not recorded.
+    Record {
+        points: usize,
+        keep_from: Start,
+    },
+    Release,
     Finish,
 }
 
@@ -37,7 +51,10 @@ pub struct Part {
 impl Lease {
     /// It ends when any of these is lost.
     pub fn workers(&self) -> impl Iterator<Item = WorkerId> {
-        let stager = if let Assignment::Extract { stager, .. } = self.assignment { Some(stager) } else { None };
+        let stager = match self.assignment {
+            Assignment::Extract { stager, .. } | Assignment::Capture { keeper: stager } => Some(stager),
+            _ => None,
+        };
         std::iter::once(self.worker).chain(stager)
     }
 
@@ -56,7 +73,11 @@ impl Table {
     }
 
     pub fn awaits_applying(&self) -> bool {
-        self.phase == Phase::Sealed && !self.at_target
+        self.phase == Phase::Sealed && !self.at_target && !self.is_paused
+    }
+
+    pub fn awaits_surveying(&self) -> bool {
+        self.phase == Phase::Waiting && !self.is_paused
     }
 
     fn offers(&self, part: &Part) -> bool {
@@ -69,8 +90,20 @@ impl Table {
 impl Run {
     /// One snapshot at a time.
     pub fn may_survey(&self) -> bool {
-        let surveying = self.leases.values().any(|lease| matches!(lease.assignment, Assignment::Survey(_)));
-        self.round.is_none() && self.error.is_none() && !surveying
+        let surveying = self.has_lease(|assignment| matches!(assignment, Assignment::Survey(_)));
+        let log_is_ready = !self.must_release && self.stream.as_ref().is_none_or(|it| it.is_open || it.is_done);
+        self.round.is_none() && self.error.is_none() && !surveying && log_is_ready
+    }
+
+    pub fn has_lease(&self, wanted: impl Fn(&Assignment) -> bool) -> bool {
+        self.leases.values().any(|lease| wanted(&lease.assignment))
+    }
+
+    /// The lease to read the log, and its worker.
+    pub fn capture(&self) -> Option<(Epoch, WorkerId)> {
+        let mut leases = self.leases.iter();
+        leases
+            .find_map(|(epoch, it)| matches!(it.assignment, Assignment::Capture { .. }).then_some((*epoch, it.worker)))
     }
 
     pub(super) fn grant(&mut self, epoch: Epoch, lease: Lease) {
@@ -78,6 +111,9 @@ impl Run {
             return;
         }
         self.set_taken(&lease.assignment, true);
+        if let Assignment::Survey(ids) = &lease.assignment {
+            self.skip_sealed_cuts(ids);
+        }
         let worker = lease.worker;
         let reading = !lease.parts().is_empty();
         self.leases.insert(epoch, lease);
@@ -95,11 +131,11 @@ impl Run {
         }
     }
 
-    fn offers(&self, assignment: &Assignment) -> bool {
+    pub fn offers(&self, assignment: &Assignment) -> bool {
         let all = |ids: &[TableId], test: fn(&Table) -> bool| ids.iter().all(|id| self.table(*id).is_some_and(test));
         match assignment {
             Assignment::Survey(ids) => {
-                self.may_survey() && self.listed != ids.is_empty() && all(ids, |table| table.phase == Phase::Waiting)
+                self.may_survey() && self.listed != ids.is_empty() && all(ids, Table::awaits_surveying)
             }
             Assignment::Prepare(ids) => all(ids, Table::awaits_preparing),
             Assignment::Extract { round, parts, .. } => {
@@ -107,6 +143,18 @@ impl Run {
                     && parts.iter().all(|part| self.table(part.table).is_some_and(|table| table.offers(part)))
             }
             Assignment::Apply(ids) => all(ids, Table::awaits_applying),
+            Assignment::Capture { .. } => {
+                self.capture().is_none() && self.stream.as_ref().is_some_and(|it| !it.is_done)
+            }
+            Assignment::Follow { tables, through } => {
+                self.stream.as_ref().is_some_and(|stream| stream.mark == *through && !stream.is_done)
+                    && tables.iter().all(|id| self.table(*id).is_some_and(|table| table.awaits_following(through)))
+            }
+            Assignment::Record { points, keep_from } => {
+                !self.has_lease(|assignment| matches!(assignment, Assignment::Record { .. }))
+                    && self.to_record().is_some_and(|(most, latest)| *points <= most && keep_from.cut <= latest.cut)
+            }
+            Assignment::Release => self.must_release && self.leases.is_empty(),
             Assignment::Finish => self.leases.is_empty() && self.cleanup().is_some(),
         }
     }
@@ -114,7 +162,7 @@ impl Run {
     /// Takes the work off offer, or puts it back.
     pub(super) fn set_taken(&mut self, assignment: &Assignment, taken: bool) {
         match assignment {
-            Assignment::Prepare(ids) | Assignment::Apply(ids) => {
+            Assignment::Prepare(ids) | Assignment::Apply(ids) | Assignment::Follow { tables: ids, .. } => {
                 for id in ids {
                     let Some(table) = self.table_mut(*id) else { continue };
                     table.at_target = taken;
@@ -133,7 +181,8 @@ impl Run {
                     }
                 }
             }
-            Assignment::Survey(_) | Assignment::Finish => {}
+            Assignment::Capture { .. } => self.stream.iter_mut().for_each(|stream| stream.is_open = false),
+            Assignment::Survey(_) | Assignment::Record { .. } | Assignment::Release | Assignment::Finish => {}
         }
     }
 }

@@ -4,6 +4,7 @@ mod lease;
 mod outcome;
 mod retry;
 mod run;
+mod stream;
 mod table;
 
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
@@ -16,6 +17,7 @@ use serde::{Deserialize, Serialize};
 
 pub use self::lease::{Assignment, Lease, Part};
 pub use self::run::{Round, Run};
+pub use self::stream::Stream;
 pub use self::table::{Phase, Table};
 
 const RUNS_KEPT: usize = 20;
@@ -119,7 +121,7 @@ impl State {
         match request {
             Request::Submit(submission) => return self.submit(submission, now, effects),
             Request::Stop { job: name, attempt } => {
-                self.change(&name, now, effects, |run| run.interrupt(attempt, now));
+                self.change(&name, now, effects, |run| run.stop(attempt, now));
                 if let Some(job) = self.jobs.get_mut(&name).filter(|job| job.run.attempt == attempt) {
                     job.next_run = None;
                     effects.changed.insert(name);
@@ -145,6 +147,21 @@ impl State {
                     self.change(&job, now, effects, |run| run.complete(epoch, outcome, now));
                 }
             }
+            Request::Retain { epoch, retention } => {
+                if let Some(job) = self.find(|run| run.leases.contains_key(&epoch)) {
+                    self.change(&job, now, effects, |run| run.retention = retention);
+                }
+            }
+            Request::Seal { epoch, cut } => {
+                if let Some(job) = self.find(|run| run.leases.contains_key(&epoch)) {
+                    self.change(&job, now, effects, |run| run.seal(*cut));
+                }
+            }
+            Request::Steer { job: name, steer } => {
+                self.jobs.get_mut(&name).ok_or_else(|| no_such_job(&name))?.run.steer(steer)?;
+                self.change(&name, now, effects, |_| ());
+                effects.changed.insert(name);
+            }
         }
         Ok(())
     }
@@ -152,22 +169,25 @@ impl State {
     fn submit(&mut self, submission: Submission, now: DateTime<Utc>, effects: &mut Effects) -> Result<()> {
         let name = submission.job.clone();
         let spec = submission.spec.clone().or_else(|| Some(self.jobs.get(&name)?.run.spec.clone()));
-        let spec = spec.ok_or_else(|| Error::usage(format!("there is no job named {name}")))?;
+        let spec = spec.ok_or_else(|| no_such_job(&name))?;
         let (is_respecified, detached) = (submission.spec.is_some(), submission.detached);
         let first_run = spec.schedule.as_ref().filter(|_| detached && is_respecified).and_then(|when| when.first(now));
         let run = Run::new(submission, spec, first_run.unwrap_or(now));
         match self.jobs.get_mut(&name) {
             Some(job) if job.run.attempt == run.attempt => return Ok(()),
-            Some(job) if job.run.end.is_none() && !job.run.is_pending(now) => {
+            Some(job) if job.run.end.is_none() && !job.run.is_pending(now) && !job.run.is_paused() => {
                 return Err(Error::failed(format!(
                     "the job {name} is already running, and its runs may not overlap: wait for it, or stop it with \
                      `lakeferry job pause`"
                 )));
             }
             Some(job) => {
-                match job.run.end {
-                    Some(_) => job.history.push_front(job.run.summary(now)),
-                    None => job.run.interrupt(job.run.attempt, now),
+                let has_begun = !job.run.is_pending(now);
+                if job.run.end.is_none() {
+                    job.run.interrupt(job.run.attempt, now);
+                }
+                if has_begun {
+                    job.history.push_front(job.run.summary(now));
                 }
                 job.history.truncate(RUNS_KEPT);
                 job.run.follow_with(run, is_respecified);
@@ -204,4 +224,8 @@ impl State {
         effects.run_ended |= job.run.end.is_some();
         effects.changed.insert(name.clone());
     }
+}
+
+fn no_such_job(name: &JobName) -> Error {
+    Error::usage(format!("there is no job named {name}"))
 }

@@ -6,7 +6,7 @@ use std::collections::BTreeMap;
 use chrono::{DateTime, Utc};
 use lakeferry_common::ids::{Epoch, TableId, WorkerId};
 use lakeferry_common::protocol::{
-    Application, Event, EventKind, Extraction, Outcome, Preparation, Purpose, Survey, Verdict,
+    Application, Event, EventKind, Extraction, Outcome, Preparation, Published, Purpose, Survey, Verdict,
 };
 use lakeferry_common::schema::TableName;
 use lakeferry_common::source::SnapshotToken;
@@ -25,8 +25,10 @@ impl Run {
         let Some(lease) = self.leases.remove(&epoch) else { return };
         // Whatever the outcome does not settle is on offer again.
         self.set_taken(&lease.assignment, false);
+        self.stream.iter_mut().for_each(|stream| stream.is_stale = true);
         match (lease.assignment, outcome) {
-            (Assignment::Survey(_), Outcome::Surveyed { token, tables }) => {
+            (Assignment::Survey(_), Outcome::Surveyed { token, tables, missing }) => {
+                self.missing = missing;
                 self.surveyed(tables, now);
                 self.start_round(epoch, lease.worker, token);
             }
@@ -42,6 +44,12 @@ impl Run {
             (Assignment::Apply(_), Outcome::Applied(results)) => {
                 results.into_iter().for_each(|(id, result)| self.applied(id, result, now));
             }
+            (Assignment::Follow { through, .. }, Outcome::Followed(visits)) => {
+                self.noted = true;
+                visits.into_iter().for_each(|(id, visit)| self.followed(id, &through, visit, now));
+            }
+            (Assignment::Record { points, keep_from }, Outcome::Finished) => self.recorded(points, keep_from),
+            (Assignment::Release, Outcome::Finished) => (self.must_release, self.retention) = (false, None),
             (Assignment::Finish, Outcome::Finished) => self.cleaned_up = true,
             (assignment, Outcome::Failed(error)) => self.task_failed(assignment, lease.worker, error, now),
             (assignment, _) => {
@@ -53,11 +61,19 @@ impl Run {
 
     fn task_failed(&mut self, assignment: Assignment, worker: WorkerId, error: Error, now: DateTime<Utc>) {
         match assignment {
-            Assignment::Survey(ids) if self.listed => {
+            Assignment::Survey(mut ids) if self.listed => {
+                ids.retain(|id| self.table(*id).is_some_and(Table::awaits_surveying));
                 ids.into_iter().for_each(|id| self.stumble(id, error.clone(), now))
             }
-            Assignment::Survey(_) | Assignment::Finish => {
-                self.error = self.retry.after(&error, self.spec.patience, now).err();
+            Assignment::Survey(_) | Assignment::Capture { .. } | Assignment::Release | Assignment::Finish => {
+                self.error = self.retry.after(&error, self.patience(), now).err();
+            }
+            Assignment::Record { .. } => {
+                let patience = self.patience();
+                self.error = self.stream.as_mut().and_then(|it| it.record_retry.after(&error, patience, now).err());
+            }
+            Assignment::Follow { tables, through } => {
+                tables.into_iter().for_each(|id| self.followed(id, &through, Err(error.clone()), now));
             }
             Assignment::Prepare(ids) => ids.into_iter().for_each(|id| self.prepared(id, Err(error.clone()), now)),
             Assignment::Apply(ids) => ids.into_iter().for_each(|id| self.applied(id, Err(error.clone()), now)),
@@ -68,7 +84,11 @@ impl Run {
     }
 
     fn surveyed(&mut self, mut surveys: Vec<(TableName, Result<Survey>)>, now: DateTime<Utc>) {
-        self.retry = Retry::default();
+        match &mut self.stream {
+            // The copies can go on from the log only once it is cut after their snapshot.
+            Some(stream) => stream.probe(),
+            None => self.retry = Retry::default(),
+        }
         if !std::mem::replace(&mut self.listed, true) {
             if self.info.purpose == Purpose::Drop {
                 let targets = surveys.iter().map(|(name, _)| self.spec.options_for(name).target_name(name));
@@ -81,7 +101,7 @@ impl Run {
         }
         let ids: BTreeMap<_, _> = self.tables().map(|(id, table)| (table.name.clone(), id)).collect();
         for (name, survey) in surveys {
-            let Some(&id) = ids.get(&name) else { continue };
+            let Some(&id) = ids.get(&name).filter(|id| self.tables[id.0 as usize].awaits_surveying()) else { continue };
             match survey {
                 Ok(survey) => {
                     let table = &mut self.tables[id.0 as usize];
@@ -94,7 +114,7 @@ impl Run {
     }
 
     /// Makes these the run's tables, keeping what earlier attempts did for them.
-    fn list<'a>(&mut self, names: impl Iterator<Item = &'a TableName>) {
+    pub(super) fn list<'a>(&mut self, names: impl Iterator<Item = &'a TableName>) {
         let mut earlier: BTreeMap<_, _> = self.tables.drain(..).map(|table| (table.name.clone(), table)).collect();
         self.tables = names.map(|name| earlier.remove(name).unwrap_or_else(|| Table::new(name.clone()))).collect();
         self.abandoned.extend(earlier.values().filter_map(Table::discardable).cloned());
@@ -192,12 +212,22 @@ impl Run {
         let Some(table) = self.table_mut(id).filter(|table| table.phase == Phase::Sealed) else { return };
         table.unsettled_commits -= u32::from(!result.as_ref().is_err_and(may_pass));
         match result {
-            Ok(Application::Published(published)) => table.phase = Phase::Published(published),
+            Ok(Application::Published(published)) => self.published(id, published, Vec::new()),
+            Ok(Application::Reconciled(published, events)) => self.published(id, published, events),
             Ok(Application::Void(why)) => {
                 table.forget_staged();
                 self.replan(id, Error::new(ErrorKind::Changed, why));
             }
             Err(error) => self.stumble(id, error, now),
+        }
+    }
+
+    fn published(&mut self, id: TableId, published: Published, events: Vec<Event>) {
+        let table = &mut self.tables[id.0 as usize];
+        table.phase = Phase::Published(published);
+        events.into_iter().for_each(|event| table.note(event));
+        if let Some(stream) = &self.stream {
+            table.follow_copy(published, &stream.mark);
         }
     }
 
@@ -215,8 +245,8 @@ impl Run {
 
     /// Backs off, or fails the table. Its chunks in flight run to their end, so that none of them
     /// leaves a file behind after the cleanup.
-    fn stumble(&mut self, id: TableId, error: Error, now: DateTime<Utc>) {
-        let patience = self.spec.patience;
+    pub(super) fn stumble(&mut self, id: TableId, error: Error, now: DateTime<Utc>) {
+        let patience = self.patience();
         let Some(table) = self.table_mut(id) else { return };
         let kind = if error.kind == ErrorKind::Busy { EventKind::Locked } else { EventKind::Retried };
         match table.retry.after(&error, patience, now) {

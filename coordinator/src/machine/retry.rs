@@ -8,6 +8,9 @@ use lakeferry_common::{Error, ErrorKind, Result};
 use serde::{Deserialize, Serialize};
 
 const LONGEST_BACK_OFF: Duration = Duration::from_secs(60);
+/// A job that never gives up is one that someone wants current.
+const LONGEST_ENDLESS_BACK_OFF: Duration = Duration::from_secs(10);
+pub const ENDLESS: u32 = u32::MAX;
 const LOCKED_BACK_OFF: Duration = Duration::from_millis(500);
 
 /// The faults since the last progress.
@@ -45,7 +48,8 @@ impl Retry {
             _ => {
                 self.failures += 1;
                 let doubled = patience.retry_interval.saturating_mul(2_u32.saturating_pow(self.failures - 1));
-                doubled.min(LONGEST_BACK_OFF.max(patience.retry_interval))
+                let longest = if patience.retries == ENDLESS { LONGEST_ENDLESS_BACK_OFF } else { LONGEST_BACK_OFF };
+                doubled.min(longest.max(patience.retry_interval))
             }
         };
         self.not_before = Some(now + wait);

@@ -6,14 +6,16 @@ use std::sync::Arc;
 use chrono::{DateTime, Utc};
 use lakeferry_common::Error;
 use lakeferry_common::ids::{Epoch, RunId, TableId, WorkerId};
-use lakeferry_common::job::{JobSpec, Mode};
+use lakeferry_common::job::{JobSpec, Mode, Patience, Pattern};
+use lakeferry_common::log::Retention;
 use lakeferry_common::protocol::{Cleanup, JobSummary, Purpose, RunInfo, Status, Submission};
 use lakeferry_common::schema::TableName;
 use lakeferry_common::source::SnapshotToken;
 use serde::{Deserialize, Serialize};
 
 use super::lease::{Assignment, Lease};
-use super::retry::{Retry, may_pass};
+use super::retry::{ENDLESS, Retry, may_pass};
+use super::stream::Stream;
 use super::table::{Phase, Table};
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -31,6 +33,18 @@ pub struct Run {
     pub tables: Vec<Table>,
     pub round: Option<Round>,
     pub leases: BTreeMap<Epoch, Lease>,
+    /// Set if it follows a change log.
+    pub stream: Option<Stream>,
+    /// What the source keeps for the job, as this run or an earlier one last heard.
+    pub retention: Option<Retention>,
+    /// Tables that the next capture starts afresh, in this run or a later one. No pattern means all.
+    pub resync: Option<Vec<Pattern>>,
+    /// It drops the job, and the source may still keep its log.
+    #[serde(default)]
+    pub must_release: bool,
+    /// What a plan found that the source as a whole lacks.
+    #[serde(default)]
+    pub missing: Vec<String>,
     /// Target tables that an earlier attempt staged for, and this one does not copy.
     pub abandoned: BTreeSet<TableName>,
     /// The target holds a note of this run.
@@ -63,6 +77,11 @@ impl Run {
     pub(super) fn new(submission: Submission, spec: Arc<JobSpec>, start: DateTime<Utc>) -> Self {
         let Submission { attempt, purpose, detached, trace, .. } = submission;
         Self {
+            stream: (purpose == Purpose::Sync && spec.follows_log()).then(Stream::new),
+            retention: None,
+            resync: None,
+            must_release: purpose == Purpose::Drop,
+            missing: Vec::new(),
             spec,
             info: RunInfo { id: attempt, origin: attempt, ended: None, purpose, started: start, trace },
             attempt,
@@ -87,7 +106,10 @@ impl Run {
     pub(super) fn follow_with(&mut self, next: Self, is_respecified: bool) {
         let mut last = std::mem::replace(self, next);
         let resumable = last.end.is_some_and(|end| end.resumable);
+        (self.retention, self.resync) = (last.retention.take(), last.resync.take());
         if self.info.purpose == Purpose::Drop {
+            let has_followed = self.retention.is_some() || last.spec.follows_log() || self.spec.follows_log();
+            self.must_release = has_followed || last.must_release;
             // Known tables spare it a visit to the source, which may be gone.
             self.listed = !last.tables.is_empty() || !is_respecified;
             let targets = last.tables.iter().map(|table| last.spec.options_for(&table.name).target_name(&table.name));
@@ -108,7 +130,13 @@ impl Run {
     }
 
     pub fn status(&self) -> Status {
-        self.end.map_or(Status::Running, |end| end.status)
+        self.end.map_or(if self.is_paused() { Status::Paused } else { Status::Running }, |end| end.status)
+    }
+
+    pub(super) fn patience(&self) -> Patience {
+        let has_started = self.stream.as_ref().is_some_and(|stream| stream.head.is_some());
+        let retries = if self.spec.log.persists && has_started { ENDLESS } else { self.spec.patience.retries };
+        Patience { retries, ..self.spec.patience }
     }
 
     /// It is waiting for its schedule's first time.
@@ -129,9 +157,7 @@ impl Run {
     }
 
     pub fn summary(&self, now: DateTime<Utc>) -> JobSummary {
-        let rows = |table: &Table| {
-            if let Phase::Published(published) = &table.phase { published.inserted + published.updated } else { 0 }
-        };
+        let rows = |table: &Table| table.published().map_or(0, |published| published.inserted + published.updated);
         JobSummary {
             job: self.spec.name.clone(),
             status: if self.is_pending(now) { Status::Waiting } else { self.status() },
@@ -145,7 +171,9 @@ impl Run {
 
     /// What is left to do at the target, once nothing else is.
     pub fn cleanup(&self) -> Option<Cleanup> {
-        let tables_ended = self.listed && self.tables.iter().all(Table::has_ended);
+        let log_ended =
+            !self.must_release && self.stream.as_ref().is_none_or(|it| it.is_done) && self.to_record().is_none();
+        let tables_ended = self.listed && log_ended && self.tables.iter().all(Table::has_ended);
         (tables_ended && self.error.is_none() && !self.cleaned_up).then(|| {
             let is_resumable = self.is_resumable();
             let lost = |table: &&Table| table.error().is_some_and(|error| !is_resumable || !may_pass(error));
@@ -175,7 +203,12 @@ impl Run {
 
     /// Ends the round, and the run, when nothing more needs them.
     pub(super) fn settle(&mut self, now: DateTime<Utc>) {
-        let reading = self.leases.values().any(|lease| matches!(lease.assignment, Assignment::Extract { .. }));
+        if self.error.is_some() {
+            self.revoke(|_| true);
+        } else if self.end.is_none() {
+            self.advance();
+        }
+        let reading = self.has_lease(|assignment| matches!(assignment, Assignment::Extract { .. }));
         if !reading && !self.tables.iter().any(Table::needs_snapshot) {
             self.round = None;
         }
@@ -186,9 +219,24 @@ impl Run {
             // A resumed run that cannot start, say for a wrong password, loses nothing.
             self.end(Status::Failed, !self.tables.is_empty(), now);
         } else if self.cleaned_up || self.cleanup().is_some_and(|cleanup| cleanup == Cleanup::default()) {
-            let failed = self.tables.iter().any(|table| table.error().is_some());
-            self.end(if failed { Status::Failed } else { Status::Ok }, self.is_resumable(), now);
+            self.end(self.verdict(), self.is_resumable(), now);
         }
+    }
+
+    fn verdict(&self) -> Status {
+        let failed = !self.missing.is_empty() || self.tables.iter().any(|table| table.error().is_some());
+        if failed { Status::Failed } else { Status::Ok }
+    }
+
+    /// For a run that follows a log, with nothing left to copy, this is the normal end.
+    pub(super) fn stop(&mut self, attempt: RunId, now: DateTime<Utc>) {
+        let is_placed = |table: &Table| table.following.as_ref().is_some_and(|it| it.position.is_some());
+        let is_settled = |table: &Table| table.has_ended() || (table.phase == Phase::Following && is_placed(table));
+        if attempt == self.attempt && self.spec.log.follow && self.listed && self.tables.iter().all(is_settled) {
+            self.revoke(|_| true);
+            return self.end(self.verdict(), false, now);
+        }
+        self.interrupt(attempt, now);
     }
 
     pub(super) fn interrupt(&mut self, attempt: RunId, now: DateTime<Utc>) {
@@ -212,6 +260,7 @@ impl Run {
                 table.owner = Some(*owner);
             }
         }
+        self.stream.iter_mut().for_each(|stream| stream.steered += 1);
     }
 
     pub(super) fn hold(&mut self, worker: WorkerId, token: SnapshotToken) {
@@ -223,6 +272,10 @@ impl Run {
     pub(super) fn forget(&mut self, worker: WorkerId) {
         self.revoke(|lease| lease.workers().any(|involved| involved == worker));
         self.let_go(worker);
+        // The capture may have sent it a part of the cut that is open.
+        if self.tables.iter().any(|table| table.owner == Some(worker)) {
+            self.restart_capture();
+        }
     }
 
     /// The worker no longer holds the snapshot. Returns whether that ended the round.

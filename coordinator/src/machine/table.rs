@@ -4,9 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use lakeferry_common::Error;
-use lakeferry_common::cursor::{CursorValue, Position};
 use lakeferry_common::ids::{ChunkId, WorkerId};
-use lakeferry_common::json::Opaque;
 use lakeferry_common::protocol::{Event, EventKind, Published, Receipt, Survey, TableDesign, TablePlan};
 use lakeferry_common::rows::{OnUnfit, UnfitColumn};
 use lakeferry_common::schema::TableName;
@@ -15,6 +13,7 @@ use lakeferry_common::target::{Batch, Marker};
 use serde::{Deserialize, Serialize};
 
 use super::retry::{Retry, may_pass};
+use super::stream::Following;
 
 const EVENTS_KEPT: usize = 20;
 
@@ -26,6 +25,8 @@ pub enum Phase {
     Extracting,
     /// Its batch is fixed, and waits for the owner to commit it.
     Sealed,
+    /// It takes its changes from the log.
+    Following,
     Published(Published),
     Described(Box<TableDesign>),
     Failed(Error),
@@ -50,7 +51,11 @@ pub struct Table {
     pub receipts: BTreeMap<ChunkId, Receipt>,
     /// Receipts from earlier snapshots, not yet proved under this one.
     pub unproved: BTreeMap<ChunkId, Receipt>,
-    /// A lease to prepare or apply it is live.
+    /// Set if it is followed, also while it is copied.
+    pub following: Option<Following>,
+    #[serde(default)]
+    pub is_paused: bool,
+    /// A lease to prepare, apply or follow it is live.
     pub at_target: bool,
     /// Commits that were ordered and may yet happen. While there are any, nothing staged may be discarded.
     pub unsettled_commits: u32,
@@ -88,6 +93,8 @@ impl Table {
             count: None,
             receipts: BTreeMap::new(),
             unproved: BTreeMap::new(),
+            following: None,
+            is_paused: false,
             at_target: false,
             unsettled_commits: 0,
             retry: Retry::default(),
@@ -107,6 +114,15 @@ impl Table {
 
     pub fn error(&self) -> Option<&Error> {
         if let Phase::Failed(error) = &self.phase { Some(error) } else { None }
+    }
+
+    /// What the run has committed to it.
+    pub fn published(&self) -> Option<Published> {
+        match (&self.phase, &self.following) {
+            (_, Some(following)) => Some(following.taken).filter(|taken| *taken != Published::default()),
+            (Phase::Published(published), None) => Some(*published),
+            _ => None,
+        }
     }
 
     /// The target table in which it may have files that nothing can commit any more.
@@ -133,18 +149,23 @@ impl Table {
             write: plan.write.clone(),
             previous: plan.previous,
             marker: Marker { rows: self.count?, ..plan.marker },
-            position: plan.cursor.as_ref().map(|cursor| {
-                let read = self.receipts.values().filter_map(|receipt| receipt.highest.clone());
-                let highest = CursorValue::highest(read.chain(cursor.position.highest.clone()));
-                Opaque::new(&Position { highest, ..cursor.position.clone() })
-            }),
+            position: plan.position(self.receipts.values()),
             files: self.receipts.values().flat_map(|receipt| receipt.files.clone()).collect(),
         })
     }
 
+    /// Keeps the latest events. Counts add up, and of the others only a recopy is worth telling twice.
     pub(super) fn note(&mut self, event: Event) {
-        if self.events.len() < EVENTS_KEPT && !self.events.contains(&event) {
-            self.events.push(event);
+        let is_alike = |known: &&mut Event| match known.count.and(event.count) {
+            Some(_) => (known.kind, &known.column) == (event.kind, &event.column),
+            None => **known == event && event.kind != EventKind::Recopied,
+        };
+        match self.events.iter_mut().find(is_alike) {
+            Some(known) => known.count = known.count.zip(event.count).map(|(earlier, more)| earlier + more),
+            None => {
+                self.events.drain(..self.events.len().saturating_sub(EVENTS_KEPT - 1));
+                self.events.push(event);
+            }
         }
     }
 
@@ -157,7 +178,7 @@ impl Table {
 
     pub(super) fn resume(&mut self) {
         self.wait();
-        (self.retry, self.replans, self.events, self.totals) = Default::default();
+        (self.retry, self.replans, self.events, self.totals, self.following, self.is_paused) = Default::default();
     }
 
     pub(super) fn forget_staged(&mut self) {
@@ -203,23 +224,16 @@ impl Table {
     /// What became of the values that did not fit.
     pub fn unfit_events(&self) -> Vec<Event> {
         let Some(plan) = &self.plan else { return Vec::new() };
-        let event = |kind, unfit: &UnfitColumn, count, message| Event {
-            kind,
-            message,
-            column: plan.scan.columns.get(unfit.column).map(|column| column.name.clone()),
-            count,
-        };
-        let widened = plan.widened.iter().map(|unfit| {
-            let advice = "--on-unfit null, clamp or stop keeps the narrower type";
-            event(EventKind::Widened, unfit, None, format!("widened to text: {}. {advice}", unfit.first))
-        });
+        let column = |unfit: &UnfitColumn| plan.scan.columns.get(unfit.column).map(|column| column.name.clone());
+        let widened = plan.widened.iter().map(|unfit| Event { column: column(unfit), ..Event::widened(&unfit.first) });
         let mut replaced = BTreeMap::new();
         for unfit in self.receipts.values().flat_map(|receipt| &receipt.replaced) {
             replaced.entry(unfit.column).or_insert((unfit, 0)).1 += unfit.count;
         }
         let verb = if plan.on_unfit == OnUnfit::Clamp { "clamped" } else { "set to NULL" };
         let replaced = replaced.into_values().map(|(unfit, count)| {
-            event(EventKind::Replaced, unfit, Some(count), format!("{count} {verb}, the first because {}", unfit.first))
+            let event = Event::new(EventKind::Replaced, format!("{count} {verb}, the first because {}", unfit.first));
+            Event { column: column(unfit), count: Some(count), ..event }
         });
         widened.chain(replaced).collect()
     }

@@ -8,6 +8,7 @@ use lakeferry_common::ErrorKind;
 use lakeferry_common::ids::JobName;
 use lakeferry_common::protocol::{JobReport, JobSummary, Published, Purpose, Status, TableReport, WorkerStatus};
 
+use super::log_report;
 use crate::machine::{Phase, Run, State, Table};
 use crate::presence::Presence;
 use crate::scheduler::serves;
@@ -43,6 +44,8 @@ pub fn job_report(state: &State, presence: &Presence, name: &JobName, now: DateT
         next_run: job.next_run.or(run.is_pending(now).then_some(run.attempt_started)),
         resumable: run.end.is_some_and(|end| end.resumable),
         tables,
+        cdc: log_report(run, presence, now),
+        missing: run.missing.clone(),
         waiting: held_up_by(state, run).filter(|_| run.end.is_none()),
         error: run.error.as_ref().map(ToString::to_string),
         wrong_usage: misused(run.error.as_ref()) || all_tables_misused,
@@ -56,13 +59,16 @@ fn held_up_by(state: &State, run: &Run) -> Option<String> {
     match [&run.spec.source_region, &run.spec.target_region].into_iter().find(unserved) {
         Some(Some(region)) => Some(format!("waiting for a worker in the region {region}")),
         Some(None) => Some("waiting for a worker".to_owned()),
-        None => run.retry.cause.as_ref().map(|cause| format!("{cause}; trying again")),
+        None => {
+            let retry = run.stream.as_ref().filter(|it| it.is_open).map_or(&run.retry, |stream| &stream.record_retry);
+            retry.cause.as_ref().map(|cause| format!("{cause}; trying again"))
+        }
     }
 }
 
 fn table_report(run: &Run, table: &Table, rows_in_flight: u64) -> TableReport {
     let totals = table.totals();
-    let published = if let Phase::Published(published) = &table.phase { Some(*published) } else { None };
+    let published = table.published();
     let Published { version, inserted, updated, deleted, .. } = published.unwrap_or_default();
     TableReport {
         source: table.name.to_string(),
@@ -70,10 +76,20 @@ fn table_report(run: &Run, table: &Table, rows_in_flight: u64) -> TableReport {
         status: match table.phase {
             Phase::Published(_) | Phase::Described(_) => Status::Ok,
             Phase::Failed(_) => Status::Failed,
+            Phase::Following if run.end.is_some_and(|end| !end.resumable) => Status::Ok,
             _ if run.end.is_some() => Status::Interrupted,
+            _ if table.is_paused => {
+                if table.at_target {
+                    Status::Running
+                } else {
+                    Status::Paused
+                }
+            }
+            Phase::Following if published.is_none() => Status::Waiting,
             Phase::Waiting | Phase::Surveyed(_) => Status::Waiting,
-            Phase::Extracting | Phase::Sealed => Status::Running,
+            Phase::Extracting | Phase::Sealed | Phase::Following => Status::Running,
         },
+        is_paused: table.is_paused,
         rows_source: table.count,
         rows_target: published.map(|published| published.rows),
         inserted,

@@ -14,7 +14,7 @@ pub fn reconcile(scan: &mut Scan, names: &[String], existing: &Existing, options
     let stops = options.on_schema_change == Some(OnSchemaChange::Stop);
     // An overwrite keeps no row, so it takes the source's columns as they are. But a change feed
     // shows the old rows in the new types, which must then hold them.
-    let overwrites = options.mode.is_none_or(|mode| mode == Mode::Overwrite);
+    let overwrites = options.mode.is_none_or(|mode| matches!(mode, Mode::Overwrite | Mode::Cdc));
     if !stops && overwrites && options.change_data_feed != Some(true) {
         return Ok(Vec::new());
     }
@@ -42,6 +42,12 @@ pub fn reconcile(scan: &mut Scan, names: &[String], existing: &Existing, options
     let fate = if overwrites { "" } else { ", and keeps its values" };
     changes.extend(dropped.map(|name| (name, format!("is not in the source{fate}"))));
 
+    announce(&changes, options)
+}
+
+/// Each change is a column's name and what becomes of it. Fails if there is any that the job forbids.
+pub fn announce(changes: &[(&String, String)], options: &TableOptions) -> Result<Vec<Event>> {
+    let stops = options.on_schema_change == Some(OnSchemaChange::Stop);
     let sentences = changes.iter().map(|(name, change)| format!("the column \"{name}\" {change}"));
     if stops && !changes.is_empty() {
         let changes = sentences.collect::<Vec<_>>().join("; ");

@@ -1,14 +1,15 @@
 //! From a job's options and what both ends hold to a table's plan. The same for every connector.
 
-mod evolution;
+pub mod evolution;
 mod matching;
 mod mode;
+pub mod past;
 pub mod selection;
 
 use lakeferry_common::cursor::Position;
 use lakeferry_common::ids::{BatchId, BatchNumber, Digest, RunId};
-use lakeferry_common::job::{JobSpec, Mode, OnSchemaChange, TableOptions};
-use lakeferry_common::protocol::{CursorPlan, Event, RunInfo, TablePlan};
+use lakeferry_common::job::{Deletes, JobSpec, Mode, OnSchemaChange, TableOptions};
+use lakeferry_common::protocol::{CopyPoint, CursorPlan, Event, FollowPosition, RunInfo, TablePlan};
 use lakeferry_common::schema::Column;
 use lakeferry_common::source::{Filter, Moment, Scan};
 use lakeferry_common::target::{Existing, Marker, Target, TargetTable, Write};
@@ -16,12 +17,14 @@ use lakeferry_common::{Error, Result};
 use lakeferry_sql::Predicate;
 
 use self::matching::Sides;
-pub use self::mode::Intent;
+pub use self::mode::{Intent, table_settings};
 use self::selection::target_column;
 
 pub struct Planned {
     pub plan: TablePlan,
     pub exists: bool,
+    /// The table has a place in the log, and is to go on from it.
+    pub is_followed: bool,
     pub events: Vec<Event>,
 }
 
@@ -33,6 +36,7 @@ pub fn plan(
     target: &dyn Target,
     mut scan: Scan,
     unsettled: Option<Moment>,
+    point: Option<CopyPoint>,
 ) -> Result<Planned> {
     let options = job.options_for(&scan.table.name);
     let name = options.target_name(&scan.table.name);
@@ -44,7 +48,11 @@ pub fn plan(
     if existing.is_some() && options.mode.is_none() {
         check_may_replace(&target.locate(&name), previous, &scan)?;
     }
-    let events = existing.map(|existing| evolution::reconcile(&mut scan, &prepared.names, existing, &options));
+    if let Some(existing) = existing.filter(|_| options.mode.is_none_or(|mode| mode == Mode::Cdc)) {
+        check_may_take_over(&target.locate(&name), existing, &scan, &options)?;
+    }
+    let reconciled = existing.filter(|_| write != Write::Change);
+    let events = reconciled.map(|existing| evolution::reconcile(&mut scan, &prepared.names, existing, &options));
     let events = events.transpose()?.unwrap_or_default();
 
     let stored_columns = existing.map_or(scan.columns.len(), |existing| existing.columns.len());
@@ -60,7 +68,7 @@ pub fn plan(
     if existing.is_some() && options.on_schema_change == Some(OnSchemaChange::Stop) {
         fixed_types = (0..scan.columns.len()).collect();
     }
-    let keeps_rows = existing.filter(|_| write != Write::Replace);
+    let keeps_rows = existing.filter(|_| !matches!(write, Write::Replace | Write::Change));
     let marker = next_marker(job, origin, &options, &scan, previous, keeps_rows);
     let columns = prepared.names.iter().zip(&scan.columns).map(|(name, from)| Column::new(name, from.ty.clone()));
     let plan = TablePlan {
@@ -71,11 +79,13 @@ pub fn plan(
         previous,
         marker,
         cursor,
+        point,
         on_unfit: options.on_unfit.unwrap_or_default(),
         fixed_types,
         widened: Vec::new(),
     };
-    Ok(Planned { plan, exists: existing.is_some(), events })
+    let position = existing.and_then(|existing| existing.position.as_ref()?.get::<FollowPosition>().ok());
+    Ok(Planned { plan, exists: existing.is_some(), is_followed: options.follows_log() && position.is_some(), events })
 }
 
 fn check_may_replace(location: &str, previous: Option<Marker>, scan: &Scan) -> Result<()> {
@@ -85,6 +95,21 @@ fn check_may_replace(location: &str, previous: Option<Marker>, scan: &Scan) -> R
         Some(_) => return Ok(()),
     };
     Err(Error::failed(format!("not replacing {location}, because {why}: give --mode overwrite to replace it")))
+}
+
+fn check_may_take_over(location: &str, existing: &Existing, scan: &Scan, options: &TableOptions) -> Result<()> {
+    let kept = past::kept_in(existing, scan, options);
+    let why = if options.take_over || existing.rows == 0 {
+        return Ok(());
+    } else if !existing.marker.is_some_and(|marker| marker.owned) {
+        "it has rows, and this job did not create it"
+    } else if kept != Deletes::Hard && Some(kept) != options.deletes {
+        "it holds the past that another --deletes has kept"
+    } else {
+        return Ok(());
+    };
+    let option = if options.follows_log() { "--take-over" } else { "--mode overwrite" };
+    Err(Error::failed(format!("not replacing {location}, because {why}: give {option} to replace it")))
 }
 
 /// Narrows the scan to what may be new since `last`, and gives the position that this run starts from.

@@ -2,14 +2,16 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
+use chrono::{DateTime, Utc};
 use lakeferry_common::job::{JobSpec, Pattern, TableOptions};
 use lakeferry_common::names::suggestion;
 use lakeferry_common::schema::{Column, TableName};
-use lakeferry_common::source::{Listed, SourceTable, TableKind};
+use lakeferry_common::source::{Filter, Listed, Scan, SourceTable, TableKind};
 use lakeferry_common::{Error, Result};
+use lakeferry_sql::{Dialect, Predicate};
 
+/// Fails if a pattern matches nothing, or no table is left.
 pub fn choose_tables(job: &JobSpec, listed: &[Listed]) -> Result<Vec<TableName>> {
-    let matches = |patterns: &[Pattern], name: &TableName| patterns.iter().any(|pattern| pattern.matches(name));
     let is_idle = |pattern: &&Pattern| !listed.iter().any(|table| pattern.matches(&table.name));
     let patterns = job.tables.iter().chain(&job.exclude).chain(job.rules.iter().map(|rule| &rule.pattern));
     patterns.filter(is_idle).try_for_each(Pattern::check)?;
@@ -22,6 +24,16 @@ pub fn choose_tables(job: &JobSpec, listed: &[Listed]) -> Result<Vec<TableName>>
         let near = suggestion(idle.as_str(), names.iter().map(String::as_str));
         return Err(Error::usage(format!("no table matches '{}'{near}", idle.as_str())));
     }
+    let chosen = match_tables(job, listed)?;
+    if chosen.is_empty() {
+        let why = if job.exclude.is_empty() { "the source has none" } else { "--exclude leaves none" };
+        return Err(Error::usage(format!("there is no table to copy: {why}")));
+    }
+    Ok(chosen)
+}
+
+pub fn match_tables(job: &JobSpec, listed: &[Listed]) -> Result<Vec<TableName>> {
+    let matches = |patterns: &[Pattern], name: &TableName| patterns.iter().any(|pattern| pattern.matches(name));
     let wanted = |table: &&Listed| match &table.kind {
         TableKind::Table => job.tables.is_empty() || matches(&job.tables, &table.name),
         TableKind::View => matches(&job.tables, &table.name),
@@ -31,10 +43,6 @@ pub fn choose_tables(job: &JobSpec, listed: &[Listed]) -> Result<Vec<TableName>>
     };
     let chosen = listed.iter().filter(wanted).map(|table| table.name.clone());
     let chosen: Vec<_> = chosen.filter(|name| !matches(&job.exclude, name)).collect();
-    if chosen.is_empty() {
-        let why = if job.exclude.is_empty() { "the source has none" } else { "--exclude leaves none" };
-        return Err(Error::usage(format!("there is no table to copy: {why}")));
-    }
     check_targets_differ(job, &chosen)?;
     Ok(chosen)
 }
@@ -75,7 +83,24 @@ pub fn check_named_columns(job: &JobSpec, tables: &[(&TableName, Option<&SourceT
     Ok(())
 }
 
-pub fn choose_columns(table: &SourceTable, options: &TableOptions) -> Result<Vec<Column>> {
+/// The rows and columns to read. `now` is what `now()` means in the filter.
+pub fn choose_scan(table: SourceTable, options: &TableOptions, now: DateTime<Utc>) -> Result<Scan> {
+    let columns = choose_columns(&table, options)?;
+    let filter = options.filter.as_ref().map(|text| filter(text, now, &table)).transpose()?;
+    Ok(Scan { table, columns, filter, since: None, limit: options.limit })
+}
+
+/// A predicate that ignores the time is the same filter on any day, so its chunks can be kept.
+fn filter(text: &str, now: DateTime<Utc>, table: &SourceTable) -> Result<Filter> {
+    let [timed, timeless] = [now, DateTime::UNIX_EPOCH].map(|now| Filter { text: text.to_owned(), now });
+    let predicate = Predicate::parse(&timed)?;
+    predicate.check(&table.columns)?;
+    let meaning = |predicate: Predicate| predicate.render(Dialect::Postgres, &table.columns);
+    let is_timeless = meaning(predicate).is_ok_and(|sql| Predicate::parse(&timeless).and_then(meaning) == Ok(sql));
+    Ok(if is_timeless { timeless } else { timed })
+}
+
+fn choose_columns(table: &SourceTable, options: &TableOptions) -> Result<Vec<Column>> {
     let mut chosen: Vec<_> =
         table.columns.iter().filter(|column| !options.exclude_columns.contains(&column.name)).collect();
     if !options.columns.is_empty() {

@@ -1,17 +1,18 @@
-//! A stage on another worker.
+//! Calls to the Flight service of another worker.
 
 use std::collections::HashMap;
 use std::sync::Mutex;
 
 use arrow::array::RecordBatch;
-use arrow_flight::encode::FlightDataEncoderBuilder;
 use arrow_flight::flight_service_client::FlightServiceClient;
-use arrow_flight::{FlightData, FlightDescriptor};
+use arrow_flight::utils::batches_to_flight_data;
+use arrow_flight::{Action, FlightData, FlightDescriptor};
 use futures::{Stream, StreamExt, stream};
 use lakeferry_common::net::{Dialer, Link, MAX_MESSAGE_BYTES, describe};
-use lakeferry_common::schema::arrow_schema;
 use lakeferry_common::target::{Stage, StagedFile};
 use lakeferry_common::{Cancel, Context, Error, Result, json, lock};
+use serde::Serialize;
+use serde::de::DeserializeOwned;
 use tokio::runtime::Handle;
 use tokio::sync::{mpsc, oneshot};
 use tokio::task::JoinHandle;
@@ -34,23 +35,25 @@ impl Stagers {
     pub fn open(&self, address: &str, request: &StageRequest, cancel: &Cancel) -> Result<Box<dyn Stage>> {
         let (batches, queued) = mpsc::channel(1);
         let (complete, completed) = oneshot::channel();
-        let rows = FlightDataEncoderBuilder::new()
-            .with_schema(arrow_schema(&request.table.columns))
-            .with_flight_descriptor(Some(FlightDescriptor::new_cmd(json::encode(request))))
-            .build(ReceiverStream::new(queued).map(Ok))
-            // The stager's row count gives away a batch that could not be encoded.
-            .filter_map(|message| std::future::ready(message.ok()));
+        let command = FlightData::new().with_descriptor(FlightDescriptor::new_cmd(json::encode(request)));
+        let rows = stream::iter([command]).chain(ReceiverStream::new(queued).flat_map(stream::iter));
         let end = stream::once(completed).filter_map(|completed| {
             std::future::ready(completed.ok().map(|()| FlightData::new().with_app_metadata(END_OF_ROWS)))
         });
         let (link, address, cancel) = (self.link(address)?, address.to_owned(), cancel.clone());
         let call = tokio::spawn(async move {
-            let reply = cancel.guard(put(link, rows.chain(end))).await?;
-            reply.map_err(|status| {
-                Error::passing(format!("staging on the worker at {address}: {}", describe(&status)))
-            })?
+            cancel.guard(put(link, rows.chain(end))).await?.map_err(|status| unanswered(&address, &status))?
         });
         Ok(Box::new(RemoteStage { batches, complete, call }))
+    }
+
+    /// Blocks.
+    pub fn act<T: DeserializeOwned>(&self, address: &str, request: &impl Serialize, cancel: &Cancel) -> Result<T> {
+        let mut client = FlightServiceClient::new(self.link(address)?).max_decoding_message_size(MAX_MESSAGE_BYTES);
+        let call =
+            async { client.do_action(Action::new("keep", json::encode(request))).await?.into_inner().message().await };
+        let reply = Handle::current().block_on(cancel.guard(call))?.map_err(|status| unanswered(address, &status))?;
+        json::decode::<Result<T>>(&reply.unwrap_or_default().body)?
     }
 
     fn link(&self, address: &str) -> Result<Link> {
@@ -63,6 +66,10 @@ impl Stagers {
     }
 }
 
+fn unanswered(address: &str, status: &Status) -> Error {
+    Error::passing(format!("staging on the worker at {address}: {}", describe(status)))
+}
+
 type Receipt = Result<Vec<StagedFile>>;
 
 async fn put(link: Link, messages: impl Stream<Item = FlightData> + Send + 'static) -> Result<Receipt, Status> {
@@ -73,16 +80,18 @@ async fn put(link: Link, messages: impl Stream<Item = FlightData> + Send + 'stat
 }
 
 struct RemoteStage {
-    batches: mpsc::Sender<RecordBatch>,
+    /// Each batch goes with its schema.
+    batches: mpsc::Sender<Vec<FlightData>>,
     complete: oneshot::Sender<()>,
     call: JoinHandle<Receipt>,
 }
 
 impl Stage for RemoteStage {
     fn write(&mut self, batch: RecordBatch) -> Result<()> {
+        let messages = batches_to_flight_data(&batch.schema(), [&batch]).or_failed("encoding rows")?;
         Handle::current().block_on(async {
             tokio::select! {
-                Ok(()) = self.batches.send(batch) => Ok(()),
+                Ok(()) = self.batches.send(messages) => Ok(()),
                 ended = &mut self.call => ended.or_failed("staging")?.and(Err(Error::passing("the stager stopped early"))),
             }
         })

@@ -1,6 +1,7 @@
 //! Staging rows at the target, for this worker's own reads and, over Arrow Flight, for others'.
 
 mod client;
+mod keeper;
 mod service;
 
 use std::sync::Arc;
@@ -8,17 +9,19 @@ use std::sync::atomic::Ordering;
 use std::time::{Duration, SystemTime};
 
 use arrow::array::RecordBatch;
-use lakeferry_common::ids::JobName;
+use lakeferry_common::ids::{JobName, RunId};
 use lakeferry_common::location::Location;
 use lakeferry_common::target::{Stage, StageSlot, StagedFile, Target, TargetTable};
 use lakeferry_common::telemetry::METRICS;
-use lakeferry_common::{Cancel, Result};
+use lakeferry_common::{Cancel, Error, Result};
 use serde::{Deserialize, Serialize};
 use tokio::sync::OwnedSemaphorePermit;
 
 pub use self::client::Stagers;
+pub use self::keeper::Keeper;
 pub use self::service::StageService;
 use crate::Worker;
+use crate::changes::backlog::{COPIES, CUTS, PieceWriter};
 
 /// One oversized row must still travel.
 pub const MAX_FLIGHT_MESSAGE_BYTES: usize = i32::MAX as usize;
@@ -34,26 +37,49 @@ const SHORTEST_LEASE: Duration = Duration::from_secs(1);
 pub struct StageRequest {
     pub job: JobName,
     pub location: Location,
-    pub table: TargetTable,
-    pub slot: StageSlot,
-    /// When the lease was asked for. Clocks that differ cost at worst a sweep or a stray file.
-    pub granted: SystemTime,
+    pub run: RunId,
+    pub destination: Destination,
 }
 
-/// Blocks until the budget has room for it.
+#[derive(Serialize, Deserialize)]
+pub enum Destination {
+    Table {
+        table: Box<TargetTable>,
+        slot: StageSlot,
+        /// When the lease was asked for. Clocks that differ cost at worst a sweep or a stray file.
+        granted: SystemTime,
+    },
+    /// This file on the shelf of copies.
+    Copy(String),
+    /// This file on the shelf of cuts. Its batches may each have other columns.
+    Cut(String),
+}
+
+/// Blocks until the budget has room for it. Changes never wait, or a slow merge would hold the source's log.
 pub fn open(worker: &Arc<Worker>, request: StageRequest, cancel: &Cancel) -> Result<Box<dyn Stage>> {
-    let target = worker.sessions.target(&request.job, &request.location, request.slot.run)?;
-    let memory = worker.budget.reserve_stage(cancel)?;
-    let stage = target.stage(&request.table, &request.slot, worker.budget.stage_bytes)?;
-    Ok(Box::new(BudgetedStage { worker: worker.clone(), target, request, stage, memory, bytes_written: 0 }))
+    let target = worker.sessions.target(&request.job, &request.location, request.run)?;
+    let (destination, bytes) = (request.destination, worker.budget.stage_bytes);
+    let memory =
+        (!matches!(destination, Destination::Cut(_))).then(|| worker.budget.reserve_stage(cancel)).transpose()?;
+    let on_shelf =
+        |shelf, name: &String| match name.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"-.".contains(&byte)) {
+            true => Ok(Box::new(PieceWriter::new(&*target.shelf(shelf)?, name.clone(), bytes / 4))),
+            false => Err(Error::failed("that is not the name of a file on a shelf")),
+        };
+    let stage = match &destination {
+        Destination::Table { table, slot, .. } => target.stage(table, slot, bytes)?,
+        Destination::Copy(name) => on_shelf(COPIES, name)?,
+        Destination::Cut(name) => on_shelf(CUTS, name)?,
+    };
+    Ok(Box::new(BudgetedStage { worker: worker.clone(), target, destination, stage, memory, bytes_written: 0 }))
 }
 
 struct BudgetedStage {
     worker: Arc<Worker>,
     target: Arc<dyn Target>,
-    request: StageRequest,
+    destination: Destination,
     stage: Box<dyn Stage>,
-    memory: OwnedSemaphorePermit,
+    memory: Option<OwnedSemaphorePermit>,
     bytes_written: usize,
 }
 
@@ -64,9 +90,12 @@ impl Stage for BudgetedStage {
     }
 
     fn finish(mut self: Box<Self>) -> Result<Vec<StagedFile>> {
-        let _span = tracing::info_span!("stage", table = %self.request.table.name).entered();
+        let table = if let Destination::Table { table, .. } = &self.destination { Some(&table.name) } else { None };
+        let _span = tracing::info_span!("stage", table = table.map(tracing::field::display)).entered();
         // A small table gives back what it did not need, so that many can wait for storage at once.
-        drop(self.memory.split(self.memory.num_permits().saturating_sub(self.bytes_written)));
+        if let Some(memory) = &mut self.memory {
+            drop(memory.split(memory.num_permits().saturating_sub(self.bytes_written)));
+        }
         let files = self.stage.finish()?;
         let rows = files.iter().map(|file| file.rows).sum();
         self.worker.counters.rows_staged.fetch_add(rows, Ordering::Relaxed);
@@ -74,8 +103,9 @@ impl Stage for BudgetedStage {
         METRICS.bytes_staged.add(files.iter().map(|file| file.bytes).sum(), &[]);
         // If the lease ran out and the batch was committed meanwhile, its owner's sweep came too
         // early to see these files.
-        if self.request.granted.elapsed().is_ok_and(|age| age > SHORTEST_LEASE)
-            && let Err(error) = self.target.sweep(&self.request.table.name)
+        if let Destination::Table { table, granted, .. } = &self.destination
+            && granted.elapsed().is_ok_and(|age| age > SHORTEST_LEASE)
+            && let Err(error) = self.target.sweep(&table.name)
         {
             tracing::debug!("cannot sweep: {error}");
         }

@@ -3,27 +3,34 @@
 use std::sync::Arc;
 use std::sync::atomic::Ordering;
 
-use lakeferry_common::ids::TableId;
-use lakeferry_common::protocol::{Application, Outcome, Published};
+use lakeferry_common::protocol::{Application, ApplyItem, Outcome, Published};
 use lakeferry_common::target::{Batch, Commit, Target, Write};
 use lakeferry_common::telemetry::METRICS;
 use lakeferry_common::{Error, Result};
 
 use super::TaskContext;
+use crate::changes::apply::reconcile;
 
-pub async fn run(task: &Arc<TaskContext>, batches: Vec<(TableId, Batch)>) -> Result<Outcome> {
+pub async fn run(task: &Arc<TaskContext>, items: Vec<ApplyItem>) -> Result<Outcome> {
     let target = task.blocking(TaskContext::target).await?;
-    let (ids, batches): (Vec<_>, Vec<_>) = batches.into_iter().unzip();
-    let results = task.each(batches, move |task, batch| apply(task, &*target, &batch)).await;
+    let ids: Vec<_> = items.iter().map(|item| item.table).collect();
+    let results = task.each(items, move |task, item| apply(task, &*target, &item)).await;
     Ok(Outcome::Applied(ids.into_iter().zip(results).collect()))
 }
 
-fn apply(task: &TaskContext, target: &dyn Target, batch: &Batch) -> Result<Application> {
+fn apply(
+    task: &TaskContext,
+    target: &dyn Target,
+    ApplyItem { batch, difference, .. }: &ApplyItem,
+) -> Result<Application> {
     let table = &batch.table.name;
     let _span = tracing::info_span!("commit", %table, batch = %batch.marker.batch).entered();
     let staged: u64 = batch.files.iter().map(|file| file.rows).sum();
     if staged != batch.marker.rows {
         return Err(Error::failed(format!("the files hold {staged} rows, not the {} counted", batch.marker.rows)));
+    }
+    if let Some(plan) = difference {
+        return reconcile(task, target, plan, batch);
     }
     tracing::debug!("committing batch {}", batch.marker.batch);
     let published = match commit(task, target, batch)? {

@@ -8,13 +8,13 @@ use lakeferry_common::cursor::CursorValue;
 use lakeferry_common::protocol::{Extract, ExtractItem, Extraction, Outcome, Receipt, Request, TablePlan};
 use lakeferry_common::rows::{OnUnfit, RowRules, RowTally, Rows};
 use lakeferry_common::source::{Chunk, Snapshot};
-use lakeferry_common::target::{Stage, StageSlot};
+use lakeferry_common::target::{Stage, StageSlot, Write};
 use lakeferry_common::telemetry::METRICS;
 use lakeferry_common::{Error, ErrorKind, Result, lock};
-use tokio::runtime::Handle;
 
 use super::TaskContext;
-use crate::stage::{self, StageRequest};
+use crate::changes::apply::fresh_copy_name;
+use crate::stage::Destination;
 
 pub async fn run(task: &Arc<TaskContext>, mut order: Extract) -> Result<Outcome> {
     let (round, items, stager) = (order.round, std::mem::take(&mut order.items), order.stager.take());
@@ -32,8 +32,7 @@ fn join(task: &TaskContext, order: &Extract) -> Result<Arc<dyn Snapshot>> {
     worker.sessions.snapshot(&task.job, order.round, |source| {
         let snapshot = source.join(&order.tokens, &task.cancel)?;
         if let Some(token) = snapshot.token() {
-            let hold = Request::Hold { worker: worker.info.id, round: order.round, token };
-            Handle::current().block_on(task.cancel.guard(worker.coordinator.propose(&hold)))??;
+            task.propose(&Request::Hold { worker: worker.info.id, round: order.round, token })?;
         }
         Ok(snapshot)
     })
@@ -81,17 +80,12 @@ impl Reader {
     }
 
     fn open_stage(&self, task: &TaskContext, plan: &TablePlan) -> Result<Box<dyn Stage>> {
-        let request = StageRequest {
-            job: task.job.name.clone(),
-            location: task.job.target.clone(),
-            table: plan.target.clone(),
-            slot: StageSlot { run: task.run.id, batch: plan.marker.batch, epoch: task.epoch },
-            granted: task.granted,
+        let slot = StageSlot { run: task.run.id, batch: plan.marker.batch, epoch: task.epoch };
+        let destination = match plan.write {
+            Write::Change => Destination::Copy(fresh_copy_name(&plan.target.name)),
+            _ => Destination::Table { table: Box::new(plan.target.clone()), slot, granted: task.granted },
         };
-        match &self.stager {
-            Some(address) => task.worker.stagers.open(address, &request, &task.cancel),
-            None => stage::open(&task.worker, request, &task.cancel),
-        }
+        task.stage(&self.stager, destination)
     }
 
     fn read(
@@ -105,7 +99,7 @@ impl Reader {
         let mut emit = |batch: RecordBatch| {
             task.cancel.check()?;
             let rows = batch.num_rows() as u64;
-            task.rows.fetch_add(rows, Ordering::Relaxed);
+            task.live.rows.fetch_add(rows, Ordering::Relaxed);
             task.worker.counters.rows_extracted.fetch_add(rows, Ordering::Relaxed);
             METRICS.rows_extracted.add(rows, &[]);
             if let Some(cursor) = &plan.cursor {

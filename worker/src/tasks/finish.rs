@@ -6,6 +6,7 @@ use lakeferry_common::Result;
 use lakeferry_common::protocol::{Cleanup, Outcome, Purpose};
 
 use super::TaskContext;
+use crate::changes::backlog::{COPIES, CUTS, MISSING, POINTS};
 
 pub async fn run(task: &Arc<TaskContext>, cleanup: Cleanup) -> Result<Outcome> {
     let discarded = task.each(cleanup.discard, |task, table| {
@@ -14,6 +15,11 @@ pub async fn run(task: &Arc<TaskContext>, cleanup: Cleanup) -> Result<Outcome> {
         target.discard(&table, (task.run.purpose != Purpose::Drop).then_some(task.run.id))
     });
     discarded.await.into_iter().collect::<Result<()>>()?;
+    if task.run.purpose == Purpose::Drop {
+        let removed =
+            task.each_of(1, vec![CUTS, COPIES, POINTS, MISSING], |task, shelf| task.target()?.shelf(shelf)?.remove());
+        removed.await.into_iter().collect::<Result<()>>()?;
+    }
     if cleanup.close {
         task.blocking(|task| task.target()?.end_run()).await?;
     }

@@ -11,6 +11,7 @@ use lakeferry_common::{Error, ErrorKind, Result};
 
 use super::TaskContext;
 use super::apply::commit;
+use crate::planning::past::past_columns;
 use crate::planning::{self, Planned};
 
 pub async fn run(task: &Arc<TaskContext>, items: Vec<PrepareItem>) -> Result<Outcome> {
@@ -25,7 +26,7 @@ pub async fn run(task: &Arc<TaskContext>, items: Vec<PrepareItem>) -> Result<Out
 fn open(task: &TaskContext) -> Result<(Arc<dyn Target>, RunId)> {
     let (target, run) = (task.target()?, &task.run);
     let origin = match run.purpose {
-        Purpose::Sync => target.begin_run(run.origin, Digest::of(&task.job.source_identity), run.ended)?,
+        Purpose::Sync => task.begin_run(&*target)?,
         Purpose::Plan | Purpose::Drop => run.origin,
     };
     Ok((target, origin))
@@ -34,8 +35,8 @@ fn open(task: &TaskContext) -> Result<(Arc<dyn Target>, RunId)> {
 fn prepare(task: &TaskContext, target: &dyn Target, origin: RunId, item: PrepareItem) -> Result<Preparation> {
     let source = &item.scan.table.name;
     let location = target.locate(&task.job.options_for(source).target_name(source));
-    let planned = planning::plan(&task.job, &task.run, origin, target, item.scan, item.unsettled);
-    let Planned { plan, exists, events } = match planned {
+    let planned = planning::plan(&task.job, &task.run, origin, target, item.scan, item.unsettled, item.point);
+    let Planned { plan, exists, is_followed, events } = match planned {
         Ok(planned) => planned,
         Err(error) if error.kind == ErrorKind::Passing => return Err(error),
         Err(error) => {
@@ -53,7 +54,9 @@ fn prepare(task: &TaskContext, target: &dyn Target, origin: RunId, item: Prepare
     // Every other kind of write can simply be done again.
     let only_adds = plan.write == Write::Append { reread: None } && plan.cursor.is_none();
     let verdict = match plan.previous.filter(|previous| only_adds && previous.run == plan.marker.run) {
-        _ if task.run.purpose == Purpose::Plan => Verdict::Described(describe(target, &plan, exists)),
+        _ if task.run.purpose == Purpose::Plan => {
+            Verdict::Described(describe(task, target, &plan, exists, is_followed))
+        }
         Some(marker) => Verdict::Appended(recall(task, target, plan, marker)?),
         None => match item.earlier.and_then(|earlier| carry_on(&plan, &earlier)) {
             Some(plan) => Verdict::Copy { plan: Arc::new(plan), keeps_chunks: true },
@@ -95,7 +98,7 @@ fn carry_on(plan: &TablePlan, earlier: &TablePlan) -> Option<TablePlan> {
     (published && plan.write == Write::Replace).then_some(plan)
 }
 
-fn describe(target: &dyn Target, plan: &TablePlan, exists: bool) -> TableDesign {
+fn describe(task: &TaskContext, target: &dyn Target, plan: &TablePlan, exists: bool, is_followed: bool) -> TableDesign {
     let table = &plan.scan.table;
     let columns = plan.scan.columns.iter().zip(&plan.target.columns).map(|(from, to)| ColumnDesign {
         source: from.name.clone(),
@@ -105,16 +108,20 @@ fn describe(target: &dyn Target, plan: &TablePlan, exists: bool) -> TableDesign 
     });
     let action = match plan.write {
         _ if !exists => "create",
-        Write::Replace => "replace",
+        _ if is_followed => "follow",
+        Write::Replace | Write::Change => "replace",
         Write::Append { .. } => "append",
         Write::ReplaceSlice(_) => "replace slice",
-        Write::Merge(_) | Write::Change => "merge",
+        Write::Merge(_) => "merge",
     };
+    let mut stored = plan.target.clone();
+    let deletes = task.job.options_for(&table.name).deletes.filter(|_| plan.write == Write::Change);
+    stored.columns.extend(past_columns(deletes.unwrap_or_default()));
     TableDesign {
         action: action.to_owned(),
         key: plan.key.clone(),
         bytes_estimate: table.bytes,
         columns: columns.collect(),
-        ddl: target.ddl(&plan.target),
+        ddl: target.ddl(&stored),
     }
 }

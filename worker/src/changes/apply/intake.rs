@@ -1,0 +1,146 @@
+//! Reads a table's stored changes, and gives them all the columns and types that it is to have.
+
+use std::cell::OnceCell;
+use std::collections::HashMap;
+use std::sync::Arc;
+
+use arrow::array::{ArrayRef, RecordBatch, UInt32Array, new_null_array};
+use arrow::compute::take;
+use lakeferry_common::batches::Spill;
+use lakeferry_common::ids::{ColumnId, LogPosition};
+use lakeferry_common::job::{Deletes, TableOptions};
+use lakeferry_common::log::Operation;
+use lakeferry_common::rows::OnUnfit;
+use lakeferry_common::schema::ColumnType;
+use lakeferry_common::shelf::Shelf;
+use lakeferry_common::target::Allowance;
+use lakeferry_common::widen::widen;
+use lakeferry_common::{Context, Result};
+
+use super::columns::{Design, Wanted};
+use super::{CHANGES_ARE_GONE, Setback, needs_copy};
+use crate::changes::backlog::{LogColumn, Member, Piece, read_pieces};
+use crate::changes::rows::{HEAD_COLUMNS, Heads, keep};
+
+pub struct Intake<'a> {
+    shelf: Arc<dyn Shelf>,
+    all: &'a [Piece],
+    table_at: LogPosition,
+    member: &'a Member,
+    /// What each new column holds in the rows that were there before it, as an array of one.
+    fills: OnceCell<HashMap<ColumnId, ArrayRef>>,
+}
+
+pub struct Changes {
+    pub rows: Spill,
+    /// Every row of the table went. Unless it keeps its past, `rows` has only what came after.
+    pub truncates: bool,
+}
+
+impl<'a> Intake<'a> {
+    pub fn new(shelf: Arc<dyn Shelf>, all: &'a [Piece], table_at: LogPosition, member: &'a Member) -> Self {
+        Self { shelf, all, table_at, member, fills: OnceCell::new() }
+    }
+
+    /// Those that the table lacks.
+    pub fn pieces(&self) -> impl Iterator<Item = &'a Piece> {
+        self.all.iter().filter(|piece| piece.concerns(self.table_at))
+    }
+
+    /// Their rows and bytes.
+    pub fn size(&self) -> (u64, u64) {
+        self.pieces().fold((0, 0), |(rows, bytes), it| (rows + it.rows, bytes + it.span.end - it.span.start))
+    }
+
+    /// The source's columns, as text where a value needs that. The table has those with the ids `stored`.
+    pub fn columns(&self, options: &TableOptions, stored: &[ColumnId]) -> Vec<Wanted> {
+        let widens = options.on_unfit.unwrap_or_default() == OnUnfit::Widen;
+        let wanted = |LogColumn { id, column }: &LogColumn| {
+            let concerns = |piece: &&Piece| piece.concerns(self.table_at) || (piece.has_fill && !stored.contains(id));
+            let unfit =
+                self.all.iter().filter(concerns).flat_map(|piece| &piece.unfit).find(|it| widens && it.0 == *id);
+            Wanted { id: *id, column: column.clone(), unfit: unfit.map(|(_, unfit)| unfit.first.clone()) }
+        };
+        self.member.columns.iter().map(wanted).collect()
+    }
+
+    /// Text that is made here must be the source's own.
+    pub fn check_widening(&self, design: &Design) -> Result<(), Setback> {
+        let is_remade = |(from, to): &(&LogColumn, &_)| {
+            let is_widened = from.column.ty != ColumnType::Text && **to == ColumnType::Text;
+            is_widened && self.member.followed.with_own_text.contains(&from.column.name)
+        };
+        let mut columns = self.member.columns.iter().zip(design.columns.iter().map(|(column, _)| &column.ty));
+        match columns.find(is_remade).filter(|_| self.pieces().next().is_some()) {
+            Some((from, _)) => Err(needs_copy(format!("only the source can give \"{}\" as text", from.column.name))),
+            None => Ok(()),
+        }
+    }
+
+    pub fn fill(&self, id: ColumnId) -> Result<ArrayRef, Setback> {
+        if self.fills.get().is_none() {
+            let mut fills = HashMap::new();
+            self.each_batch(self.all.iter().filter(|piece| piece.has_fill), |batch| {
+                let heads = Heads::of(batch.columns())?;
+                for row in heads.rows().filter(|row| heads.operation(*row) == Operation::Fill) {
+                    let given = columns_by_id(&batch).filter(|(id, _)| heads.omitted(row).all(|other| other != *id));
+                    fills.extend(given.map(|(id, values)| (id, values.slice(row, 1))));
+                }
+                Ok(())
+            })?;
+            self.fills.get_or_init(|| fills);
+        }
+        let fill = self.fills.get().and_then(|fills| fills.get(&id).cloned());
+        fill.ok_or_else(|| needs_copy("the log does not tell what a new column holds"))
+    }
+
+    pub fn read(&self, design: &Design, allowance: Allowance<'_>) -> Result<Changes, Setback> {
+        let mut changes = Changes { rows: Spill::new(allowance.memory / 3), truncates: false };
+        self.each_batch(self.pieces(), |batch| {
+            allowance.cancel.check()?;
+            let heads = Heads::of(batch.columns())?;
+            let is_new = |row| heads.operation(row) != Operation::Fill && heads.get(row).position >= self.table_at;
+            let truncate = heads.rows().rfind(|row| heads.operation(*row) == Operation::Truncate && is_new(*row));
+            changes.truncates |= truncate.is_some();
+            let forgotten = truncate.filter(|_| design.deletes == Deletes::Hard);
+            if forgotten.is_some() {
+                changes.rows = Spill::new(allowance.memory / 3);
+            }
+            let is_wanted = |row| is_new(row) && forgotten.is_none_or(|last| row > last);
+            Ok(changes.rows.push(keep(self.conform(&batch, design)?, is_wanted)?)?)
+        })?;
+        Ok(changes)
+    }
+
+    fn conform(&self, batch: &RecordBatch, design: &Design) -> Result<Vec<ArrayRef>, Setback> {
+        let (own, rows): (HashMap<_, _>, _) = (columns_by_id(batch).collect(), batch.num_rows());
+        let mut columns = Vec::new();
+        for (place, (column, _)) in design.columns[..design.width()].iter().enumerate() {
+            columns.push(match design.ids.get(place).map(|id| (id, own.get(id))) {
+                Some((_, Some(values))) => widen(values, &column.ty)?,
+                Some((id, None)) => {
+                    let fill = widen(&self.fill(*id)?, &column.ty)?;
+                    take(&fill, &UInt32Array::from_value(0, rows), None).or_failed("filling a new column")?
+                }
+                None => new_null_array(&column.ty.to_arrow(), rows),
+            });
+        }
+        columns.extend_from_slice(&batch.columns()[batch.num_columns() - HEAD_COLUMNS.len()..]);
+        Ok(columns)
+    }
+
+    fn each_batch(
+        &self,
+        pieces: impl Iterator<Item = &'a Piece>,
+        mut sink: impl FnMut(RecordBatch) -> Result<(), Setback>,
+    ) -> Result<(), Setback> {
+        let pieces = pieces.map(|piece| (piece.file.as_str(), piece.span.clone()));
+        read_pieces(&*self.shelf, pieces)
+            .try_for_each(|batch| sink(batch?.ok_or_else(|| needs_copy(CHANGES_ARE_GONE))?))
+    }
+}
+
+fn columns_by_id(batch: &RecordBatch) -> impl Iterator<Item = (ColumnId, &ArrayRef)> {
+    let fields = batch.schema_ref().fields().iter().zip(batch.columns());
+    fields.filter_map(|(field, values)| Some((ColumnId(field.name().parse().ok()?), values)))
+}

@@ -1,0 +1,58 @@
+//! The tables whose changes are captured, and how.
+
+use lakeferry_common::ids::{ColumnId, Digest, StreamId};
+use lakeferry_common::log::Followed;
+use lakeferry_common::schema::{Column, TableName};
+use serde::{Deserialize, Serialize};
+
+#[derive(Clone, Default, PartialEq, Serialize, Deserialize)]
+pub struct Roster {
+    /// By name.
+    pub tables: Vec<Entry>,
+}
+
+#[derive(Clone, PartialEq, Serialize, Deserialize)]
+pub struct Entry {
+    pub name: TableName,
+    /// Of the job's options that its rows depend on.
+    pub options: Digest,
+    /// The columns that those leave out.
+    pub excluded: Vec<ColumnId>,
+    /// `None` while its changes are not captured.
+    pub member: Option<Member>,
+}
+
+#[derive(Clone, PartialEq, Serialize, Deserialize)]
+pub struct Member {
+    pub stream: StreamId,
+    /// Why a copy that was made for an earlier stream will not do.
+    pub why: String,
+    pub followed: Followed,
+    pub columns: Vec<LogColumn>,
+    /// Empty for a multiset.
+    pub key: Vec<ColumnId>,
+    /// The user named the key, so nothing proves it unique.
+    pub is_key_claimed: bool,
+    /// The columns that the filter uses.
+    pub filtered_by: Option<Vec<ColumnId>>,
+}
+
+/// Has its name at the source, and the type that the job asks for.
+#[derive(Clone, PartialEq, Serialize, Deserialize)]
+pub struct LogColumn {
+    pub id: ColumnId,
+    pub column: Column,
+}
+
+impl Roster {
+    pub fn member(&self, name: &TableName) -> Option<&Member> {
+        self.tables[self.tables.binary_search_by(|entry| entry.name.cmp(name)).ok()?].member.as_ref()
+    }
+}
+
+impl Member {
+    pub fn key_names(&self) -> Vec<String> {
+        let name = |id: &ColumnId| Some(self.columns.iter().find(|column| column.id == *id)?.column.name.clone());
+        self.key.iter().filter_map(name).collect()
+    }
+}

@@ -1,0 +1,60 @@
+//! What a job's options make of a table that the source can follow.
+
+use lakeferry_common::ids::{ColumnId, Digest, StreamId};
+use lakeferry_common::job::{Deletes, TableOptions};
+use lakeferry_common::log::Followed;
+use lakeferry_common::source::{Filter, Scan};
+use lakeferry_common::{Error, Result};
+use lakeferry_sql::Predicate;
+
+use crate::changes::backlog::{LogColumn, Member};
+use crate::planning::Intent;
+
+/// Of all the options that decide which rows and values a table has.
+pub fn digest(options: &TableOptions, filter: Option<&Filter>) -> Digest {
+    let columns = (&options.columns, &options.exclude_columns, &options.types, &options.rename_columns);
+    let target = (&options.target_schema, &options.target_table, &options.partition_by);
+    let rules = (options.on_unfit.unwrap_or_default(), options.deletes.unwrap_or_default());
+    Digest::of(&(filter, &options.key, columns, target, rules))
+}
+
+/// Of a new stream. `ids` are those of all the table's columns.
+pub fn member(followed: Followed, ids: &[ColumnId], scan: &Scan, options: &TableOptions) -> Result<Member> {
+    Intent::new(scan, options)?;
+    let id = |name: &String| Some(ids[followed.table.columns.iter().position(|column| column.name == *name)?]);
+    let columns = scan.columns.iter().filter_map(|it| Some(LogColumn { id: id(&it.name)?, column: it.clone() }));
+    let used = |filter| Predicate::parse(filter)?.columns(&followed.table.columns);
+    let used = scan.filter.as_ref().map(used).transpose()?;
+    let (key, is_key_claimed) = choose_key(&followed, scan, options)?;
+    Ok(Member {
+        stream: StreamId::random(),
+        why: followed.why.clone(),
+        columns: columns.collect(),
+        key: key.iter().filter_map(id).collect(),
+        is_key_claimed,
+        filtered_by: used.map(|places| places.into_iter().map(|place| ids[place]).collect()),
+        followed,
+    })
+}
+
+/// Also says whether only the user's word makes it unique.
+fn choose_key(followed: &Followed, scan: &Scan, options: &TableOptions) -> Result<(Vec<String>, bool)> {
+    let (own, asked) = (&followed.key, &options.key);
+    let is_copied = |key: &[String]| key.iter().all(|name| scan.columns.iter().any(|column| column.name == *name));
+    let is_own = asked.is_empty() || (asked.len() == own.len() && own.iter().all(|name| asked.contains(name)));
+    if is_own && is_copied(own) {
+        Ok((own.clone(), false))
+    } else if !followed.has_whole_rows {
+        Err(Error::usage(format!(
+            "the log names its rows by {}, so those columns must be copied, and must be its --key if it has one",
+            own.join(", ")
+        )))
+    } else if is_own || options.deletes.unwrap_or_default() == Deletes::Hard {
+        // Matching whole rows gives the same table, even if the key turns out not to be unique.
+        Ok((Vec::new(), false))
+    } else if is_copied(asked) {
+        Ok((asked.clone(), true))
+    } else {
+        Err(Error::usage("--key names a column that is not among the columns copied"))
+    }
+}

@@ -1,0 +1,61 @@
+//! A capture's way to the shelf of cuts, which a worker in the target's region keeps for it.
+
+use std::sync::Arc;
+
+use lakeferry_common::Result;
+use lakeferry_common::ids::{JobName, RunId};
+use lakeferry_common::location::Location;
+use serde::{Deserialize, Serialize};
+
+use crate::Worker;
+use crate::changes::backlog::{Backlog, CUTS, Head, Manifest, Roster};
+use crate::tasks::TaskContext;
+
+pub struct Keeper<'a> {
+    pub task: &'a TaskContext,
+    /// Its Flight service, unless it is this worker.
+    pub address: Option<&'a str>,
+}
+
+/// The body of a `DoAction`.
+#[derive(Serialize, Deserialize)]
+pub struct KeeperRequest {
+    job: JobName,
+    location: Location,
+    run: RunId,
+    call: Call,
+}
+
+#[derive(Serialize, Deserialize)]
+enum Call {
+    Head,
+    Seal(Box<Manifest>, Option<Roster>),
+}
+
+impl Keeper<'_> {
+    pub fn head(&self) -> Result<Option<Head>> {
+        self.call(Call::Head)
+    }
+
+    pub fn seal(&self, manifest: &Manifest, roster: Option<Roster>) -> Result<()> {
+        self.call(Call::Seal(Box::new(manifest.clone()), roster)).map(drop)
+    }
+
+    fn call(&self, call: Call) -> Result<Option<Head>> {
+        let TaskContext { worker, job, run, cancel, .. } = self.task;
+        let request = KeeperRequest { job: job.name.clone(), location: job.target.clone(), run: run.id, call };
+        match self.address {
+            Some(address) => worker.stagers.act(address, &request, cancel),
+            None => serve(worker, request),
+        }
+    }
+}
+
+/// Blocks.
+pub fn serve(worker: &Arc<Worker>, request: KeeperRequest) -> Result<Option<Head>> {
+    let backlog = Backlog(worker.sessions.target(&request.job, &request.location, request.run)?.shelf(CUTS)?);
+    match request.call {
+        Call::Head => backlog.head(),
+        Call::Seal(manifest, roster) => backlog.seal(&manifest, roster.as_ref()).map(|()| None),
+    }
+}

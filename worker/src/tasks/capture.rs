@@ -1,0 +1,66 @@
+//! Reads the source's log, and seals one cut after another until its lease ends.
+
+use lakeferry_common::log::{LogReader, Resume};
+use lakeferry_common::protocol::{CaptureOrder, Outcome, Request};
+use lakeferry_common::{ErrorKind, Result};
+
+use super::TaskContext;
+use crate::changes::capture::Cutter;
+use crate::changes::{log_of, log_options};
+use crate::stage::Keeper;
+
+pub fn run(task: &TaskContext, order: &CaptureOrder) -> Result<Outcome> {
+    let (source, options) = (task.source()?, log_options(&task.job, task.run.id, &task.worker.budget));
+    let (log, keeper) = (log_of(&*source)?, Keeper { task, address: order.keeper.as_deref() });
+    let mut cutter = Cutter::new(task, order, keeper.head()?);
+    let starts_afresh = order.resync.as_ref().is_some_and(Vec::is_empty);
+    let bookmark = cutter.bookmark().filter(|_| !starts_afresh).cloned();
+    let resume = bookmark.map(|bookmark| Resume { bookmark, tables: cutter.tables.followed() });
+    let mut reader = log.open(&options, resume, &task.cancel)?;
+
+    let retain = |retention| task.propose(&Request::Retain { epoch: task.epoch, retention });
+    let Err(error) = retain(Some(reader.retention())).and_then(|()| cut(task, &keeper, &mut cutter, &mut *reader));
+    drop(reader);
+    // A job that could not even start must not leave the source keeping its log.
+    if cutter.bookmark().is_none() && matches!(error.kind, ErrorKind::Usage | ErrorKind::Failed) {
+        match log.release(&options, &task.cancel) {
+            Ok(()) => retain(None)?,
+            Err(error) => tracing::debug!("cannot let go of the log: {error}"),
+        }
+    }
+    Err(error)
+}
+
+/// The source is told to free a cut only once its manifest is stored.
+fn cut(
+    task: &TaskContext,
+    keeper: &Keeper<'_>,
+    cutter: &mut Cutter<'_>,
+    reader: &mut dyn LogReader,
+) -> Result<std::convert::Infallible> {
+    loop {
+        cutter.pace.take_up_probe(reader)?;
+        let bookmark = reader.read(cutter, &task.cancel)?;
+        if !cutter.has_news(&bookmark) {
+            continue;
+        }
+        let (manifest, roster) = cutter.end_cut(bookmark)?;
+        fail::fail_point!("cut-staged");
+        task.cancel.check()?;
+        keeper.seal(&manifest, roster)?;
+        fail::fail_point!("cut-recorded");
+        let released = reader.release(manifest.mark.position);
+        fail::fail_point!("cut-released");
+        let cut = cutter.sealed(manifest, reader.retention());
+        tracing::debug!("cut {} at {} has {} changes", cut.mark.cut, cut.mark.shown, cut.rows);
+        task.propose(&Request::Seal { epoch: task.epoch, cut: Box::new(cut) })?;
+        released?;
+    }
+}
+
+/// For `drop`. A capture whose lease has just ended may take a moment to let go.
+pub fn release(task: &TaskContext) -> Result<Outcome> {
+    let (source, options) = (task.source()?, log_options(&task.job, task.run.id, &task.worker.budget));
+    let released = source.log().map_or(Ok(()), |log| log.release(&options, &task.cancel));
+    released.map(|()| Outcome::Finished).map_err(|error| error.context("letting go of the source's log"))
+}
