@@ -20,6 +20,8 @@ const MAX_REMOTE_OPENS: usize = 16;
 const BYTES_PER_OPEN: usize = 512 << 10;
 /// Fewer rows than this are read sooner than a thread is started.
 const ROWS_PER_THREAD: u64 = 50_000;
+/// Roaring keeps this many in a plain array. Past that, its debug checks scan a bitmap for each one.
+const MAX_RUN: usize = 4096;
 const POSITION_BITS: u32 = 40;
 
 /// A row of a [`FileSet`]: its file's number, and its position there.
@@ -51,7 +53,8 @@ impl RowSet {
 
     /// Quick where the rows come in long rising runs.
     pub fn extend(&mut self, rows: &[Address]) {
-        for run in rows.chunk_by(|one, next| one.0 < next.0 && one.0 >> u32::BITS == next.0 >> u32::BITS) {
+        let runs = rows.chunk_by(|one, next| one.0 < next.0 && one.0 >> u32::BITS == next.0 >> u32::BITS);
+        for run in runs.flat_map(|run| run.chunks(MAX_RUN)) {
             let low = RoaringBitmap::from_sorted_iter(run.iter().map(|row| row.0 as u32)).expect("a run rises");
             self.add(run[0].file(), &RoaringTreemap::from_bitmaps([((run[0].position() >> u32::BITS) as u32, low)]));
         }
