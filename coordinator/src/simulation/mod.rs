@@ -1,11 +1,13 @@
 //! The state machine and the scheduler against model workers, under seeded faults.
 
+mod log;
+
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use chrono::{DateTime, TimeDelta, Utc};
 use lakeferry_common::ids::{BatchId, BatchNumber, Digest, Epoch, Incarnation, JobName, RunId, WorkerId};
-use lakeferry_common::job::{Ends, Settings};
+use lakeferry_common::job::{Ends, JobSpec, Settings};
 use lakeferry_common::json::{self, Opaque};
 use lakeferry_common::protocol::*;
 use lakeferry_common::rows::{OnUnfit, UnfitColumn};
@@ -35,9 +37,9 @@ enum Step {
     Interrupt,
 }
 
-fn steps() -> impl Strategy<Value = Vec<Step>> {
+fn step() -> impl Strategy<Value = Step> {
     let kinds = [ErrorKind::Passing, ErrorKind::Busy, ErrorKind::Changed, ErrorKind::SnapshotLost];
-    let step = prop_oneof![
+    prop_oneof![
         8 => Just(Step::Decide),
         2 => Just(Step::DecideLate),
         12 => any::<usize>().prop_map(Step::Complete),
@@ -46,12 +48,13 @@ fn steps() -> impl Strategy<Value = Vec<Step>> {
         1 => (0..3_u64).prop_map(Step::Expire),
         2 => (0..3_u64).prop_map(Step::Join),
         1 => Just(Step::Interrupt),
-    ];
-    prop::collection::vec(step, 0..200)
+    ]
 }
 
 #[derive(Default)]
 struct World {
+    /// In place of the usual one.
+    spec: Option<JobSpec>,
     state: State,
     now: DateTime<Utc>,
     attempts: u64,
@@ -77,12 +80,16 @@ impl World {
         }
     }
 
-    fn submit(&mut self) {
+    fn spec(&self) -> JobSpec {
         let ends = Ends::nowhere(job());
         let mut spec = Settings::default().to_spec(&Settings::default(), ends).unwrap();
         (spec.max_connections, spec.patience.retries) = (MAX_CONNECTIONS, 1000);
+        self.spec.clone().unwrap_or(spec)
+    }
+
+    fn submit(&mut self) {
         self.attempts += 1;
-        let (attempt, spec) = (RunId(self.attempts), Some(Arc::new(spec)));
+        let (attempt, spec) = (RunId(self.attempts), Some(Arc::new(self.spec())));
         let submission = Submission { attempt, job: job(), spec, purpose: Purpose::Sync, detached: false, trace: None };
         self.apply(Command::Request(Request::Submit(submission)));
     }
@@ -245,7 +252,7 @@ proptest! {
     #![proptest_config(seeded())]
 
     #[test]
-    fn every_table_is_published_whole_once_the_faults_stop(steps in steps()) {
+    fn every_table_is_published_whole_once_the_faults_stop(steps in prop::collection::vec(step(), 0..200)) {
         let mut world = World::default();
         world.submit();
         for step in steps {
