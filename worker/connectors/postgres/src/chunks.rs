@@ -90,7 +90,7 @@ fn key_ranges(hold: &Hold, scan: &Scan, detail: &Detail, count: u64, cancel: &Ca
     const ORDERED: &[Oid] =
         &[INT2, INT4, INT8, OID, NUMERIC, TEXT, VARCHAR, BPCHAR, BYTEA, UUID, DATE, TIMESTAMP, TIMESTAMPTZ];
     let is_ordered = |name: &&String| {
-        find_column(scan, name).is_ok_and(|(index, _)| ORDERED.contains(&detail.columns[index].ty.oid))
+        find_column(&scan.table, name).is_ok_and(|(index, _)| ORDERED.contains(&detail.columns[index].ty.oid))
     };
     let Some(column) = scan.table.key.first().filter(is_ordered) else { return Ok(ranges("ctid", Vec::new())) };
 

@@ -67,7 +67,7 @@ impl Snapshot for PostgresSnapshot {
         let detail: Detail = scan.table.detail.get()?;
         let (mut places, mut decoders) = (Vec::new(), Vec::new());
         for wanted in &scan.columns {
-            let (place, column) = find_column(scan, &wanted.name)?;
+            let (place, column) = find_column(&scan.table, &wanted.name)?;
             places.push(place);
             decoders.push(Decoder::new(detail.columns[place].ty, &column.ty, &wanted.ty));
         }

@@ -1,7 +1,7 @@
 //! What this connector keeps about a table between planning and reading.
 
 use lakeferry_common::schema::TableName;
-use lakeferry_common::source::{Scan, SourceColumn};
+use lakeferry_common::source::{Scan, SourceColumn, SourceTable};
 use lakeferry_common::{Error, Result};
 use lakeferry_sql::Dialect;
 use serde::{Deserialize, Serialize};
@@ -87,7 +87,8 @@ impl Detail {
         if !self.access.may_use_schema {
             fixes.push(format!("GRANT USAGE ON SCHEMA {} TO {};", quoted(&name.schema), quoted(role)));
         }
-        let is_granted = |name: &str| find_column(scan, name).is_ok_and(|(index, _)| self.columns[index].is_granted);
+        let is_granted =
+            |name: &str| find_column(&scan.table, name).is_ok_and(|(index, _)| self.columns[index].is_granted);
         if !self.access.may_select && !scan.columns.iter().all(|column| is_granted(&column.name)) {
             fixes.push(grant_select(name, role));
         }
@@ -107,9 +108,9 @@ impl Detail {
 }
 
 /// A column and its place in the table.
-pub fn find_column<'a>(scan: &'a Scan, name: &str) -> Result<(usize, &'a SourceColumn)> {
-    let found = scan.table.columns.iter().enumerate().find(|(_, column)| column.name == name);
-    found.ok_or_else(|| Error::failed(format!("{} has no column \"{name}\"", scan.table.name)))
+pub fn find_column<'a>(table: &'a SourceTable, name: &str) -> Result<(usize, &'a SourceColumn)> {
+    let found = table.columns.iter().enumerate().find(|(_, column)| column.name == name);
+    found.ok_or_else(|| Error::failed(format!("{} has no column \"{name}\"", table.name)))
 }
 
 pub fn grant_select(table: &TableName, role: &str) -> String {

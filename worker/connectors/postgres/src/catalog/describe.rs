@@ -121,6 +121,6 @@ fn rows_of<T>(groups: &HashMap<Oid, Vec<T>>, relation: Oid) -> &[T] {
     groups.get(&relation).map_or(&[], Vec::as_slice)
 }
 
-fn missing(name: &TableName) -> Error {
+pub fn missing(name: &TableName) -> Error {
     Error::failed(format!("{name} no longer exists at the source"))
 }

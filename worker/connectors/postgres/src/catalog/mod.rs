@@ -6,9 +6,10 @@ mod list;
 mod relations;
 mod types;
 
-pub use self::describe::{Leaf, describe, leaves};
+pub use self::describe::{Leaf, describe, leaves, missing};
 pub use self::list::list;
-pub use self::types::builtin;
+pub use self::relations::{Family, Member, families};
+pub use self::types::{Types, builtin};
 use crate::wire::Oid;
 
 /// `pg_inherits`, without partitions that are half-way through `DETACH CONCURRENTLY`: queries skip those.
@@ -16,6 +17,6 @@ pub fn inherits(version: u32) -> &'static str {
     if version >= 14 { "(SELECT xmin, * FROM pg_inherits WHERE NOT inhdetachpending)" } else { "pg_inherits" }
 }
 
-fn oid_array(oids: impl Iterator<Item = Oid>) -> String {
+pub fn oid_array(oids: impl Iterator<Item = Oid>) -> String {
     format!("{{{}}}", oids.map(|oid| oid.0.to_string()).collect::<Vec<_>>().join(","))
 }

@@ -3,6 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use lakeferry_common::Result;
+use lakeferry_common::ids::Digest;
 use lakeferry_common::schema::ColumnType;
 use serde::{Deserialize, Serialize};
 
@@ -49,8 +50,28 @@ pub struct Definition {
     parts: Vec<Oid>,
     /// A composite's field numbers, or an enum's labels.
     members: Option<String>,
+    /// What holds a composite's fields in the catalog.
+    #[serde(skip_serializing)]
+    relation: Option<Oid>,
+    /// Set for an enum: each label's id, with the transaction that last wrote it.
+    #[serde(skip_serializing)]
+    labels: Option<Vec<String>>,
 }
 
+impl Definition {
+    /// Stored values print as they did for as long as all of these remain.
+    pub fn marks(&self) -> Vec<String> {
+        let fields = self.relation.map(|_| Digest::of(self).0.to_string());
+        self.labels.iter().flatten().cloned().chain(fields).collect()
+    }
+
+    /// Whose rows in the catalog those marks come from.
+    pub fn marked_by(&self) -> Option<Oid> {
+        self.labels.as_ref().map(|_| self.oid).or(self.relation)
+    }
+}
+
+#[derive(Default)]
 pub struct Types {
     definitions: BTreeMap<Oid, Definition>,
     money_scale: u8,
@@ -76,7 +97,9 @@ impl Types {
                  WHEN 'e' THEN ARRAY(SELECT (e.oid, enumlabel) FROM pg_enum e WHERE enumtypid = t.oid ORDER BY e.oid)::text
                  WHEN 'c' THEN ARRAY(SELECT attnum FROM pg_attribute WHERE attrelid = typrelid AND NOT attisdropped
                                      ORDER BY attnum)::text
-               END AS members
+               END AS members, nullif(typrelid, 0)::int8 AS relation,
+               CASE typtype WHEN 'e' THEN ARRAY(SELECT concat(e.oid, ':', e.xmin) FROM pg_enum e
+                                                WHERE enumtypid = t.oid ORDER BY e.oid) END AS labels
              FROM used JOIN pg_type t USING (oid)"
         ));
         let definitions: Vec<Definition> = session.query(query.bind(oid_array(types.into_iter())), patience)?;

@@ -14,7 +14,7 @@ use crate::wire::{Body, Format, malformed};
 
 /// PostgreSQL counts from 2000-01-01.
 const EPOCH_DAYS: i64 = 10_957;
-const EPOCH_MICROS: i64 = EPOCH_DAYS * 86_400_000_000;
+pub const EPOCH_MICROS: i64 = EPOCH_DAYS * 86_400_000_000;
 
 /// How one column arrives. Binary is cheaper for both sides only where a value has a fixed size or is
 /// raw bytes: the server spends more on a binary string or numeric than on its text.
@@ -37,18 +37,20 @@ pub enum Decoder {
 
 impl Decoder {
     pub fn new(wire: WireType, closest: &ColumnType, wanted: &ColumnType) -> Self {
+        Self::binary(wire).filter(|_| closest == wanted).unwrap_or_else(|| Self::of_text(wire, closest, wanted))
+    }
+
+    /// For where the server sends nothing but text.
+    pub fn of_text(wire: WireType, closest: &ColumnType, wanted: &ColumnType) -> Self {
         match (wire.delimiter, closest, wanted) {
             (Some(delimiter), ColumnType::List(closest), ColumnType::List(wanted)) => {
                 Self::Array { delimiter, element: TextForm::new(wire, closest, wanted) }
             }
             (Some(_), ..) => Self::Text,
-            (None, ..) => {
-                match (Self::binary(wire).filter(|_| closest == wanted), TextForm::new(wire, closest, wanted)) {
-                    (Some(binary), _) => binary,
-                    (None, TextForm::Plain) => Self::Text,
-                    (None, form) => Self::Rewritten(form),
-                }
-            }
+            (None, ..) => match TextForm::new(wire, closest, wanted) {
+                TextForm::Plain => Self::Text,
+                form => Self::Rewritten(form),
+            },
         }
     }
 
@@ -92,11 +94,22 @@ impl RowDecoder {
         self.decoders.iter().map(Decoder::format).collect()
     }
 
-    /// Each arm has its own `push`, so that it is compiled for that one kind of value.
     pub fn push(&mut self, mut row: Body<'_>, rows: &mut Rows<'_>) -> Result<()> {
         let size = row.0.len();
+        self.push_values(rows, |_| row.value())?;
+        if row.0.is_empty() { rows.end_row(size) } else { Err(malformed()) }
+    }
+
+    /// Asks for each column's value in turn, and leaves the row to be ended.
+    /// Each arm has its own `push`, so that it is compiled for that one kind of value.
+    #[inline(always)]
+    pub fn push_values<'a>(
+        &mut self,
+        rows: &mut Rows<'_>,
+        mut value: impl FnMut(usize) -> Result<Option<&'a [u8]>>,
+    ) -> Result<()> {
         for (column, decoder) in self.decoders.iter().enumerate() {
-            let Some(bytes) = row.value()? else {
+            let Some(bytes) = value(column)? else {
                 rows.push(column, Value::Null);
                 continue;
             };
@@ -130,7 +143,7 @@ impl RowDecoder {
                 }
             }
         }
-        if row.0.is_empty() { rows.end_row(size) } else { Err(malformed()) }
+        Ok(())
     }
 }
 

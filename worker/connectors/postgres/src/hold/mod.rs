@@ -12,7 +12,7 @@ use lakeferry_common::{Cancel, Error, ErrorKind, Result};
 
 use self::pool::Pool;
 use self::session::Role;
-pub use self::session::{Facts, Session};
+pub use self::session::{BackendId, Facts, Scope, Session, check_version, pin_settings};
 pub use self::watch::Watch;
 use crate::location::settings;
 use crate::wire::{Connection, Endpoint, Fault, POOLER_ADVICE, Patience, connect_to, connect_to_any};
@@ -29,7 +29,18 @@ pub struct Hold {
 
 impl Hold {
     pub fn take(config: &SourceConfig, cancel: &Cancel) -> Result<Self> {
-        Self::new(config, cancel, Session::with_new_snapshot)
+        Self::new(config, cancel, |connection, patience| Session::holding(connection, None, patience))
+    }
+
+    /// On this very server: the snapshot that it has exported under an id, or else a new one.
+    pub fn take_at(
+        config: &SourceConfig,
+        endpoint: &Endpoint,
+        exported: Option<&str>,
+        cancel: &Cancel,
+    ) -> Result<Self> {
+        let begin = |connection, patience: Patience<'_>| Session::holding(connection, exported, patience);
+        Ok(Self::around(connect_to(&settings(&(config.location)()?)?, endpoint, cancel, begin)?, config))
     }
 
     pub fn join(config: &SourceConfig, tokens: &[SnapshotToken], cancel: &Cancel) -> Result<Self> {
@@ -41,15 +52,18 @@ impl Hold {
         cancel: &Cancel,
         begin: impl FnMut(Connection, Patience<'_>) -> Result<Session, Fault>,
     ) -> Result<Self> {
-        let holder = connect_to_any(&settings(&(config.location)()?)?, cancel, begin)?;
-        Ok(Self {
+        Ok(Self::around(connect_to_any(&settings(&(config.location)()?)?, cancel, begin)?, config))
+    }
+
+    fn around(holder: Session, config: &SourceConfig) -> Self {
+        Self {
             facts: holder.facts.clone(),
             location: config.location.clone(),
             endpoint: holder.endpoint().clone(),
             holder: Mutex::new(holder),
             readers: Pool::new(config.max_connections.saturating_sub(1) as usize),
             loss: OnceLock::new(),
-        })
+        }
     }
 
     /// For catalog queries, which are short and keep no table's lock.

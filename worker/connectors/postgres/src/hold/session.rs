@@ -90,9 +90,16 @@ pub struct Session {
 }
 
 impl Session {
-    pub fn with_new_snapshot(mut connection: Connection, patience: Patience<'_>) -> Result<Self, Fault> {
-        let facts = begin(&mut connection, Role::Holder, None, patience)?;
+    /// Holds the snapshot that the server has exported under this id, or else a new one.
+    pub fn holding(mut connection: Connection, exported: Option<&str>, patience: Patience<'_>) -> Result<Self, Fault> {
+        let facts = begin(&mut connection, Role::Holder, exported, patience)?;
         Ok(Self { connection, facts, is_clean: true })
+    }
+
+    /// Leaves the snapshot.
+    pub fn end(mut self, patience: Patience<'_>) -> Result<Connection, Fault> {
+        self.connection.run(&[Statement::new("ROLLBACK").routine()], patience, |_, _| Ok(()))?;
+        Ok(self.connection)
     }
 
     /// Enters the snapshot by the first token that is still alive.
@@ -148,6 +155,37 @@ impl Session {
     }
 }
 
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Scope {
+    Transaction,
+    Session,
+}
+
+/// A query that makes the usual settings, and `others` beside or instead of them.
+pub fn pin_settings(scope: Scope, others: &[(&str, &str)]) -> String {
+    let literal = |text| Dialect::Postgres.literal(text);
+    let usual = PINNED.iter().filter(|(name, _)| others.iter().all(|(other, _)| other != name));
+    let pinned: Vec<_> =
+        usual.chain(others).map(|(name, value)| format!("({}, {})", literal(name), literal(value))).collect();
+    // Where the server can tell that a killed client is gone, it stops that client's scan.
+    format!(
+        "SELECT pg_catalog.set_config(name, value, {})
+         FROM (VALUES {}, ('client_connection_check_interval', CASE WHEN version() ~ 'linux' THEN '1s' ELSE '0' END))
+           pinned (name, value)
+         WHERE pg_catalog.current_setting(name, true) IS NOT NULL",
+        scope == Scope::Transaction,
+        pinned.join(", ")
+    )
+}
+
+pub fn check_version(version: u32) -> Result<()> {
+    if version < OLDEST_VERSION {
+        let message = format!("the server is version {version}, and Lakeferry needs {OLDEST_VERSION} or later");
+        return Err(Error::failed(message));
+    }
+    Ok(())
+}
+
 fn begin(
     connection: &mut Connection,
     role: Role,
@@ -155,8 +193,6 @@ fn begin(
     patience: Patience<'_>,
 ) -> Result<Facts, Fault> {
     let literal = |text| Dialect::Postgres.literal(text);
-    let pinned: Vec<_> =
-        PINNED.iter().map(|(name, value)| format!("({}, {})", literal(name), literal(value))).collect();
     let by_role = match role {
         Role::Holder => "pg_export_snapshot() AS exported".into(),
         Role::Reader => format!("pg_try_advisory_xact_lock_shared({READER_TAG})"),
@@ -167,14 +203,7 @@ fn begin(
         Statement::new("SET LOCAL search_path = ''"),
     ];
     statements.extend(import.map(|id| Statement::new(format!("SET TRANSACTION SNAPSHOT {}", literal(id)))));
-    // Where the server can tell that a killed client is gone, it stops that client's scan.
-    statements.push(Statement::new(format!(
-        "SELECT set_config(name, value, true)
-         FROM (VALUES {}, ('client_connection_check_interval', CASE WHEN version() ~ 'linux' THEN '1s' ELSE '0' END))
-           pinned (name, value)
-         WHERE current_setting(name, true) IS NOT NULL",
-        pinned.join(", ")
-    )));
+    statements.push(Statement::new(pin_settings(Scope::Transaction, &[])));
     let facts_index = statements.len();
     statements.push(Statement::json(&format!(
         "SELECT pg_backend_pid() AS backend, current_setting('server_version_num')::int / 10000 AS version,
@@ -188,9 +217,6 @@ fn begin(
     )));
     statements.push(Statement::new("SAVEPOINT lakeferry"));
     let facts: Facts = connection.fetch(&statements, facts_index, patience)?;
-    if facts.version < OLDEST_VERSION {
-        let message = format!("the server is version {}, and Lakeferry needs {OLDEST_VERSION} or later", facts.version);
-        return Err(Error::failed(message).into());
-    }
+    check_version(facts.version)?;
     Ok(facts)
 }

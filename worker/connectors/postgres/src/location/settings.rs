@@ -28,6 +28,8 @@ pub struct Settings {
     pub wanted_session: WantedSession,
     pub channel_binding: ChannelBinding,
     pub tls: TlsSettings,
+    /// The session takes replication commands, and no prepared statements.
+    pub is_replication: bool,
 }
 
 #[derive(Clone)]
@@ -111,6 +113,7 @@ impl Settings {
             database: options.database()?,
             password: options.get("password").map(String::from),
             passfile: options.file("passfile", ".pgpass"),
+            is_replication: false,
             application_name: application_name.unwrap_or("lakeferry").into(),
             options: options.get("options").map(String::from),
             connect_timeout: (timeout > 0).then(|| Duration::from_secs(timeout.min(i32::MAX.into()) as u64)),

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use bytes::BytesMut;
-use lakeferry_common::{Error, ErrorKind, Result};
+use lakeferry_common::{Context, Error, ErrorKind, Result};
 use postgres_protocol::message::frontend;
 use serde::de::DeserializeOwned;
 
@@ -91,8 +91,54 @@ impl Connection {
         let mut request = BytesMut::new();
         statements.iter().try_for_each(|statement| statement.encode(&mut request))?;
         frontend::sync(&mut request);
+        self.exchange(&request, Some(statements), patience, on_reply)
+    }
+
+    /// Runs one simple query, which is all that a replication session takes, and gives its rows.
+    pub fn command(&mut self, sql: &str, patience: Patience<'_>) -> Result<Vec<Vec<String>>, Fault> {
+        let mut rows = Vec::new();
+        self.exchange(&simple_query(sql)?, None, patience, |_, reply| {
+            if let Reply::Row(mut row) = reply {
+                let mut values = Vec::new();
+                while !row.0.is_empty() {
+                    values.push(String::from_utf8_lossy(row.value()?.unwrap_or_default()).into_owned());
+                }
+                rows.push(values);
+            }
+            Ok(())
+        })?;
+        Ok(rows)
+    }
+
+    /// Runs a command after which both sides send what they like, and gives up the connection's two halves.
+    pub(super) fn into_copy(mut self, sql: &str, patience: Patience<'_>) -> Result<(Self, Inbox), Fault> {
         self.is_ready = false;
-        self.stream.write(&request, patience)?;
+        self.stream.write(&simple_query(sql)?, patience)?;
+        let mut inbox = std::mem::replace(&mut self.inbox, Inbox::new());
+        loop {
+            let message = inbox.next(|buffer| self.stream.read(buffer, patience))?;
+            match message.tag {
+                b'W' => return Ok((self, inbox)),
+                b'E' => return Err(Fault::from_server(message.body)),
+                b'N' | b'S' => {}
+                _ => return Err(malformed().into()),
+            }
+        }
+    }
+
+    pub(super) fn stream(&mut self) -> &mut Stream {
+        &mut self.stream
+    }
+
+    fn exchange(
+        &mut self,
+        request: &[u8],
+        statements: Option<&[Statement]>,
+        patience: Patience<'_>,
+        on_reply: impl FnMut(usize, Reply<'_>) -> Result<()>,
+    ) -> Result<(), Fault> {
+        self.is_ready = false;
+        self.stream.write(request, patience)?;
         match self.receive(statements, patience, on_reply) {
             Ok(None) => Ok(()),
             Ok(Some(refusal)) => {
@@ -129,7 +175,7 @@ impl Connection {
     /// Ends at the last reply, or at the server's error.
     fn receive(
         &mut self,
-        statements: &[Statement],
+        statements: Option<&[Statement]>,
         patience: Patience<'_>,
         mut on_reply: impl FnMut(usize, Reply<'_>) -> Result<()>,
     ) -> Result<Option<Fault>> {
@@ -149,11 +195,10 @@ impl Connection {
                     continue;
                 }
                 b'E' => {
-                    return Ok(Some(
-                        Fault::from_server(message.body).map(|error| in_statement(error, statements.get(index))),
-                    ));
+                    let statement = statements.and_then(|statements| statements.get(index));
+                    return Ok(Some(Fault::from_server(message.body).map(|error| in_statement(error, statement))));
                 }
-                b'Z' if index == statements.len() => {
+                b'Z' if statements.is_none_or(|statements| index == statements.len()) => {
                     self.is_ready = true;
                     return Ok(None);
                 }
@@ -198,6 +243,13 @@ impl Drop for Connection {
     }
 }
 
+fn simple_query(sql: &str) -> Result<BytesMut> {
+    tracing::debug!(sql = %Statement::new(sql).shown(), "PostgreSQL command");
+    let mut request = BytesMut::new();
+    frontend::query(sql, &mut request).or_failed("encoding a command")?;
+    Ok(request)
+}
+
 fn in_statement(error: Error, statement: Option<&Statement>) -> Error {
     match statement {
         Some(statement) if error.kind == ErrorKind::Failed => {
@@ -210,7 +262,7 @@ fn in_statement(error: Error, statement: Option<&Statement>) -> Error {
 /// The server sends 8 KiB at a time. Waking for each costs both sides more than the rows do, so in
 /// a long result a small read is followed by a pause in which data gathers.
 #[derive(Default)]
-struct Pace {
+pub(super) struct Pace {
     total: usize,
     last: usize,
 }
@@ -220,7 +272,7 @@ impl Pace {
     const SMALL_READ_BYTES: usize = 128 << 10;
     const PAUSE: Duration = Duration::from_millis(1);
 
-    fn read(&mut self, read: impl FnOnce() -> Result<usize>) -> Result<usize> {
+    pub fn read(&mut self, read: impl FnOnce() -> Result<usize>) -> Result<usize> {
         if self.total > Self::LONG_RESULT_BYTES && self.last < Self::SMALL_READ_BYTES {
             std::thread::sleep(Self::PAUSE);
         }

@@ -64,6 +64,11 @@ impl Fault {
         self.code == "28000"
     }
 
+    /// Whether the server gave this SQLSTATE.
+    pub fn is(&self, code: &str) -> bool {
+        self.code == code
+    }
+
     /// An undefined table, column or schema.
     pub fn is_undefined_name(&self) -> bool {
         matches!(&*self.code, "42P01" | "42703" | "3F000")

@@ -33,12 +33,25 @@ impl Inbox {
             if size <= self.end - self.start {
                 break size;
             }
-            self.make_room(size);
-            self.end += read(&mut self.buffer[self.end..])?;
+            self.fill(&mut read)?;
         };
         let message = &self.buffer[self.start..self.start + size];
         self.start += size;
         Ok(Message { tag: message[0], body: &message[HEADER_BYTES..] })
+    }
+
+    /// Whether the next message has arrived whole.
+    #[inline(always)]
+    pub fn has_next(&self) -> Result<bool> {
+        Ok(self.next_size()? <= self.end - self.start)
+    }
+
+    /// Calls `read` once, for more of a message that has not arrived whole, and says how much it gave.
+    pub fn fill(&mut self, read: impl FnOnce(&mut [u8]) -> Result<usize>) -> Result<usize> {
+        self.make_room(self.next_size()?);
+        let count = read(&mut self.buffer[self.end..])?;
+        self.end += count;
+        Ok(count)
     }
 
     /// The size of the next message, or of its header while that is incomplete.
@@ -91,10 +104,11 @@ impl<'a> Body<'a> {
         Ok(Some(value))
     }
 
-    pub fn skip_string(&mut self) -> Result<()> {
+    pub fn string(&mut self) -> Result<&'a [u8]> {
         let end = self.0.iter().position(|byte| *byte == 0).ok_or_else(malformed)?;
+        let string = &self.0[..end];
         self.0 = &self.0[end + 1..];
-        Ok(())
+        Ok(string)
     }
 }
 

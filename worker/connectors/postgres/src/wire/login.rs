@@ -35,8 +35,10 @@ pub fn log_in(
         ("client_encoding", "UTF8"),
     ];
     let options = settings.options.as_deref().map(|options| ("options", options));
+    let replication = settings.is_replication.then_some(("replication", "database"));
     let mut reply = BytesMut::new();
-    frontend::startup_message(parameters.into_iter().chain(options), &mut reply).or_usage("starting a session")?;
+    frontend::startup_message(parameters.into_iter().chain(options).chain(replication), &mut reply)
+        .or_usage("starting a session")?;
 
     let binding = stream.server_certificate().filter(|_| settings.channel_binding != ChannelBinding::Disable);
     let binding = binding.and_then(certificate::channel_binding);

@@ -6,6 +6,7 @@
 mod certificate;
 mod connection;
 mod fault;
+mod feed;
 mod hosts;
 mod inbox;
 mod login;
@@ -16,6 +17,7 @@ mod tls;
 
 pub use self::connection::Connection;
 pub use self::fault::{Fault, POOLER_ADVICE, malformed};
+pub use self::feed::{Event, Feed};
 pub use self::hosts::{connect_to, connect_to_any};
 pub use self::inbox::Body;
 pub use self::patience::{Patience, TICK};

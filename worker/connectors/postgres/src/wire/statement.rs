@@ -90,7 +90,7 @@ pub struct Field {
 pub(super) fn fields(mut body: Body<'_>) -> Result<Vec<Field>> {
     let count = u16::from_be_bytes(body.fixed()?);
     let field = |_| {
-        body.skip_string()?;
+        let _name = body.string()?;
         let table = Oid(u32::from_be_bytes(body.fixed()?));
         let number = i16::from_be_bytes(body.fixed()?);
         let type_oid = Oid(u32::from_be_bytes(body.fixed()?));

@@ -81,15 +81,34 @@ impl Stream {
 
     /// Waits for at least one byte, and takes what else has arrived.
     pub fn read(&mut self, buffer: &mut [u8], patience: Patience<'_>) -> Result<usize> {
-        let count = match self {
-            Self::Plain(socket) => patience.retry(|| socket.read(buffer))?,
-            Self::Tls(session, socket) => patience.retry(|| match read_tls(session, socket, buffer) {
-                // In TLS 1.3 the refusal of a client's certificate comes after the handshake.
-                Err(error) if tls::is_alert(&error) => Ok(Err(tls::refusal(&error))),
-                result => result.map(Ok),
-            })??,
+        loop {
+            patience.check()?;
+            if let count @ 1.. = self.read_briefly(buffer)? {
+                return Ok(count);
+            }
+        }
+    }
+
+    /// Gives 0 if nothing arrives for a moment.
+    pub fn read_briefly(&mut self, buffer: &mut [u8]) -> Result<usize> {
+        let outcome = match self {
+            Self::Plain(socket) => socket.read(buffer),
+            Self::Tls(session, socket) => read_tls(session, socket, buffer),
         };
-        if count == 0 { Err(closed()) } else { Ok(count) }
+        match outcome {
+            Ok(0) => Err(closed()),
+            Err(error) if matches!(error.kind(), io::ErrorKind::WouldBlock | io::ErrorKind::Interrupted) => Ok(0),
+            // In TLS 1.3 the refusal of a client's certificate comes after the handshake.
+            Err(error) if tls::is_alert(&error) => Err(tls::refusal(&error)),
+            outcome => outcome.or_passing("the connection was lost"),
+        }
+    }
+
+    pub fn socket(&self) -> &Socket {
+        match self {
+            Self::Plain(socket) => socket,
+            Self::Tls(_, socket) => socket.get_ref(),
+        }
     }
 
     pub fn write(&mut self, mut bytes: &[u8], patience: Patience<'_>) -> Result<()> {

@@ -1,0 +1,90 @@
+//! Keeps a table's changes as they came, and decodes them when the sink asks.
+
+mod encoding;
+mod piece;
+mod supply;
+
+use lakeferry_common::Result;
+use lakeferry_common::ids::LogPosition;
+use lakeferry_common::log::{Changes, Head, Operation};
+use lakeferry_common::rows::Rows;
+use lakeferry_common::schema::Column;
+use lakeferry_common::target::ColumnIndex;
+
+pub use self::encoding::Encoding;
+pub use self::piece::Piece;
+use self::supply::Supplied;
+use super::control::Control;
+use super::message::Cell;
+use super::tables::Definition;
+use crate::decode::{Decoder, RowDecoder};
+use crate::table::find_column;
+use crate::wire::Patience;
+
+pub struct Undecoded<'a> {
+    pub definition: &'a Definition,
+    pub piece: Piece,
+    pub control: &'a mut Control,
+    pub encoding: &'a Encoding,
+    pub patience: Patience<'a>,
+}
+
+impl Changes for Undecoded<'_> {
+    fn heads(&self) -> &[Head] {
+        &self.piece.heads
+    }
+
+    fn read(&mut self, columns: &[Column], look_up: bool, rows: &mut Rows<'_>) -> Result<Vec<(usize, ColumnIndex)>> {
+        let (places, mut decoder) = decoder(self.definition, columns)?;
+        let supplied = Supplied::gather(self, &places, look_up)?;
+        let mut left_out = Vec::new();
+        supplied.for_each_row(&self.piece, self.definition, |row, cells| {
+            let mut bytes = 0;
+            decoder.push_values(rows, |column| {
+                let cell = cells[places[column]];
+                if cell == Cell::Unchanged {
+                    left_out.push((row, column));
+                }
+                Ok(cell.text().inspect(|text| bytes += text.len()))
+            })?;
+            rows.end_row(bytes)
+        })?;
+        Ok(left_out)
+    }
+}
+
+/// What the columns after `highest_number` hold in the rows from before they were added.
+pub struct Fill<'a> {
+    pub definition: &'a Definition,
+    pub highest_number: i16,
+}
+
+impl Changes for Fill<'_> {
+    fn heads(&self) -> &[Head] {
+        &[Head { operation: Operation::Fill, position: LogPosition(0), time: 0 }]
+    }
+
+    fn read(&mut self, columns: &[Column], _: bool, rows: &mut Rows<'_>) -> Result<Vec<(usize, ColumnIndex)>> {
+        let (places, mut decoder) = decoder(self.definition, columns)?;
+        let mut left_out = Vec::new();
+        decoder.push_values(rows, |column| {
+            let attribute = &self.definition.memory.shape.columns[places[column]];
+            let is_added = attribute.number > self.highest_number;
+            left_out.extend((!is_added).then_some((0, column)));
+            Ok(attribute.fill.as_deref().filter(|_| is_added).map(str::as_bytes))
+        })?;
+        rows.end_row(0)?;
+        Ok(left_out)
+    }
+}
+
+/// Also gives each column's place in the table.
+fn decoder(definition: &Definition, columns: &[Column]) -> Result<(Vec<usize>, RowDecoder)> {
+    let (mut places, mut decoders) = (Vec::new(), Vec::new());
+    for wanted in columns {
+        let (place, column) = find_column(&definition.followed.table, &wanted.name)?;
+        places.push(place);
+        decoders.push(Decoder::of_text(definition.detail.columns[place].ty, &column.ty, &wanted.ty));
+    }
+    Ok((places, RowDecoder::new(decoders)))
+}
