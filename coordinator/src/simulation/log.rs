@@ -163,7 +163,7 @@ impl LogWorld {
             Some((stream, at)) if stream == streams[table] => {
                 let first = order.from.0.max(self.kept_from) as usize;
                 let start = first.checked_sub(2).map_or(0, |cut| self.cuts[cut].0);
-                assert!(!self.log[at.min(start)..start].contains(&table), "it needs a cut that is not kept for it");
+                assert!(!self.log[at.min(start)..start].contains(&table), "{order:?} lacks a cut");
                 self.versions[table].extend(self.log[at.min(end)..end].contains(&table).then_some((stream, end)));
                 let position = LogPosition(at.max(end) as u64);
                 Finding::Current { position, taken: self.published(table), renamed_columns: None }

@@ -91,7 +91,9 @@ impl Table {
             following.position = Some(point.at.position);
             following.behind.0 = following.behind.0.max(point.at.position);
         } else {
-            following.revisit(Start { cut: mark.cut, bytes: mark.bytes }, mark);
+            let is_earlier = following.next.cut < mark.cut;
+            following
+                .revisit(if is_earlier { following.next } else { Start { cut: mark.cut, bytes: mark.bytes } }, mark);
         }
         self.shrink();
         (self.phase, self.replans) = (Phase::Following, 0);
