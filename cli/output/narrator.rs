@@ -40,7 +40,8 @@ impl Narrator {
         let mut news: Vec<_> = report.waiting.iter().cloned().collect();
         let log = report.cdc.as_ref().filter(|_| self.purpose == Purpose::Sync);
         news.extend(log.and_then(|log| log.retention.as_ref()?.warning.as_ref()).map(|it| format!("warning: {it}")));
-        news.extend((report.status == Status::Paused).then(|| "paused, until `lakeferry job resume`".to_owned()));
+        let paused = report.tables.iter().filter(|table| table.status == Status::Paused);
+        news.extend(grouped(paused.map(|table| (&*table.source, "paused, until `lakeferry job resume`"))));
         let follows = log.is_some_and(|log| log.follows);
         news.extend(table_errors(report).into_iter().filter(|_| follows && !ended).map(|it| format!("error: {it}")));
         // Counts of replaced values grow until their table has ended.
