@@ -269,11 +269,11 @@ impl<'a> Seating<'a> {
     }
 
     fn has_room_for(&self, worker: WorkerId) -> bool {
-        let spec = &self.run.spec;
+        let (spec, most_connections) = (&self.run.spec, self.run.spec.snapshot_connections());
         let connections: u32 = self.seats.values().map(|seats| seats + 1).sum();
         let has_connection = match self.seats.get(&worker) {
-            Some(seats) => self.taken.get(&worker).unwrap_or(&0) < seats || connections < spec.max_connections,
-            None => self.joinable && connections + 2 <= spec.max_connections,
+            Some(seats) => self.taken.get(&worker).unwrap_or(&0) < seats || connections < most_connections,
+            None => self.joinable && connections + 2 <= most_connections,
         };
         has_connection && spec.parallel.is_none_or(|most| self.taken.values().sum::<u32>() < most)
     }

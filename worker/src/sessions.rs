@@ -55,7 +55,7 @@ impl Sessions {
         registry::open_source(SourceConfig {
             location: self.resolver(&job.source),
             replica: job.snapshot_source.as_ref().map(|replica| self.resolver(replica)),
-            max_connections: job.max_connections,
+            max_connections: job.snapshot_connections(),
             parallel: self.slots.min(job.parallel.unwrap_or(u32::MAX)),
         })
     }

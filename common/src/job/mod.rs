@@ -180,6 +180,12 @@ impl JobSpec {
         self.all_options().any(TableOptions::follows_log)
     }
 
+    /// Reading a log takes two of the source's connections.
+    pub fn snapshot_connections(&self) -> u32 {
+        let for_log = if self.follows_log() && self.snapshot_source.is_none() { 2 } else { 0 };
+        self.max_connections.saturating_sub(for_log).max(1)
+    }
+
     /// Each option comes from the first matching rule that sets it, else from the defaults.
     pub fn options_for(&self, table: &TableName) -> TableOptions {
         let matching = self.rules.iter().filter(|rule| rule.pattern.matches(table)).map(|rule| &rule.options);

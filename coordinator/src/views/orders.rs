@@ -47,7 +47,7 @@ pub fn task(state: &State, epoch: Epoch) -> Option<Task> {
             Work::Survey {
                 lineages: ids.iter().filter_map(|id| lineage(run.table(*id)?)).collect(),
                 tables: run.listed.then(|| ids.iter().filter_map(|id| Some(run.table(*id)?.name.clone())).collect()),
-                readers: readers.min(run.spec.max_connections).min(run.spec.parallel.unwrap_or(u32::MAX)),
+                readers: readers.min(run.spec.snapshot_connections()).min(run.spec.parallel.unwrap_or(u32::MAX)),
             }
         }
         Assignment::Prepare(ids) => Work::Prepare(ids.iter().filter_map(|id| prepare_item(run, *id)).collect()),
