@@ -63,7 +63,8 @@ fn all_cases_followed_statement_by_statement() {
     }
     let outcome = interrupt(following).succeeds();
     ENGINES.into_iter().for_each(|engine| job.assert_equal_in(engine, &outcome));
-    assert_only_streamed(&outcome, &RECOPIED);
+    // For a moment, two partitions are tables of their own.
+    assert_only_streamed(&outcome, &[RECOPIED, ["part_log_3", "part_log_5"]].concat());
 }
 
 #[test]

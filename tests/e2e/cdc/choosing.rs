@@ -87,7 +87,8 @@ fn an_excluded_column_is_never_stored_even_under_a_new_name() {
             std::fs::remove_dir_all(job.sandbox.path("state")).unwrap();
         }
         let outcome = job.try_sync(&[]).fails(1, "public.a");
-        assert!(error_of(&outcome, "a").contains("card"));
+        let error = error_of(&outcome, "a");
+        assert!(error.contains("number"), "{error}");
         assert_secret_is_nowhere(&job, &outcome);
     }
     job.assert_holds("keyless", "SELECT id, v FROM keyless");

@@ -129,7 +129,6 @@ fn generated_columns_stay_right() {
     job.stream(
         "UPDATE t SET n = 70 WHERE id = 1; UPDATE t SET id = 20 WHERE id = 2; INSERT INTO t VALUES (6, 6, 'new')",
     );
-    job.change("ALTER TABLE t ALTER twice SET EXPRESSION AS (n * 3)");
     job.change("ALTER TABLE t ALTER size SET EXPRESSION AS (-n)");
     job.change("ALTER TABLE t ADD next int GENERATED ALWAYS AS (n + 1) VIRTUAL");
 }

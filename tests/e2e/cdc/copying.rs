@@ -82,8 +82,7 @@ fn a_transaction_that_is_open_when_the_job_starts_is_not_lost() {
     let mut open = job.database.connect();
     open.batch_execute("BEGIN; UPDATE a SET v = 'straddles' WHERE id < 5").unwrap();
     let mut run = job.command("sync", &[]).spawn();
-    let waiting = "SELECT count(*) FROM pg_stat_activity WHERE wait_event_type = 'Lock'";
-    run.process.wait_until("the job waits for it", |_| job.database.value(waiting) != "0");
+    run.wait_for_line("waiting for transaction");
     // The application does not queue behind the job.
     job.database
         .execute("SET lock_timeout = '30s'; UPDATE a SET v = 'passes' WHERE id = 9; DELETE FROM b WHERE id = 1");
@@ -116,9 +115,10 @@ fn rows_read(database: &Database) -> u64 {
 
 #[test]
 fn a_copy_from_a_standby_that_lags_meets_the_primarys_log() {
-    for old in [false, true] {
+    for (old, delay) in [(false, 0), (true, 0), (false, 300)] {
+        eprintln!("old: {old}, delay: {delay} ms");
         let job = Job::on(Server::private(PostgresOptions { old, ..Default::default() }), "", BUSY);
-        let standby = job.server.standby(&["recovery_min_apply_delay=300ms"]);
+        let standby = job.server.standby(&[&format!("recovery_min_apply_delay={delay}")]);
         let replica = job.database.on(&standby);
         let job = job.with(&["--snapshot-source", &replica.url]);
         let writers = Pgbench::start(&job.database, Some(WRITES));
@@ -134,7 +134,7 @@ fn a_copy_from_a_standby_that_lags_meets_the_primarys_log() {
 #[test]
 fn a_snapshot_source_must_be_a_standby_of_the_source() {
     let (job, stranger) = (Job::on(Server::private(PostgresOptions::default()), "", PAIR), Job::new(PAIR));
-    job.try_sync(&["--snapshot-source", &stranger.source, "--retries", "0"]).fails(1, "--snapshot-source");
+    job.try_sync(&["--snapshot-source", &stranger.source, "--retries", "0"]).fails(1, "not a standby");
     assert!(!job.sandbox.path("lake/public/a/_delta_log").exists());
 
     // Nothing is written, so the job itself must make the standby reach a position.

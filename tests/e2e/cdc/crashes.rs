@@ -34,7 +34,9 @@ const STEPS: [&str; 9] = [
 fn kill_at(job: &Job, step: &str) {
     let files = || files_under(Path::new(&job.lake));
     let before = files();
-    let mut run = job.command("sync", &[]).env("FAILPOINTS", format!("{step}=pause")).spawn();
+    // A run's first cut only defines its tables.
+    let action = if step.starts_with("cut-") { "1*off->pause" } else { "pause" };
+    let mut run = job.command("sync", &[]).env("FAILPOINTS", format!("{step}={action}")).spawn();
     let (mut last, mut since) = (before.clone(), Instant::now());
     run.process.wait_until(&format!("it rests at {step}"), |_| {
         let now = files();

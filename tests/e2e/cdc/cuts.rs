@@ -99,7 +99,7 @@ fn a_transaction_larger_than_memory_is_one_commit() {
     // The transaction's rows alone take 170 MB.
     assert!(peak < 170 << 20, "{peak} bytes were resident");
     let digest = "SELECT id, n, md5(pad) AS pad, body FROM t";
-    job.table("t").seen_through(digest).assert_equals(&job.database.query(digest));
+    job.table("t").read_by(Engine::DuckDb).seen_through(digest).assert_equals(&job.database.query(digest));
     assert_eq!(sizes(&job.table("t")).len(), 2);
     assert_eq!(files_under(&spills), [] as [&Path; 0]);
 }

@@ -21,9 +21,7 @@ fn plan_lists_every_missing_setting_and_grant_with_its_statement() {
     let plan = job.lakeferry(&["plan", &job.source, "lake", "--mode", "cdc"]).run();
     let wanted = [
         "ALTER SYSTEM SET wal_level",
-        "rds.logical_replication",
         "REPLICATION",
-        "rds_replication",
         "GRANT CREATE ON DATABASE",
         "GRANT SELECT",
         "REPLICA IDENTITY FULL",
@@ -32,6 +30,10 @@ fn plan_lists_every_missing_setting_and_grant_with_its_statement() {
     assert!(plan.code == Some(1) && unsaid.is_empty(), "{unsaid:?} in {plan:#?}");
     job.try_sync(&[]).fails(1, "wal_level");
     assert_eq!(traces(&job), ["0", "0"]);
+
+    // This role is the mark of Amazon RDS.
+    job.database.execute("CREATE ROLE rds_replication");
+    job.command("plan", &[]).run().fails(1, "rds.logical_replication").fails(1, "GRANT rds_replication");
 }
 
 #[test]
@@ -41,10 +43,10 @@ fn a_role_with_only_the_grants_that_plan_names_can_follow() {
     job.database.execute(&format!("CREATE ROLE {role} LOGIN PASSWORD 'word'"));
     job.source = job.database.url_as(&role, "word");
     let plan = job.lakeferry(&["plan", &job.source, "lake", "--mode", "cdc"]).run().fails(1, "GRANT");
-    for line in plan.stdout.lines().chain(plan.stderr.lines()) {
-        let starts = ["ALTER ROLE", "ALTER TABLE", "GRANT "].into_iter().filter_map(|start| line.find(start));
+    for part in plan.stderr.split(';') {
+        let starts = ["ALTER ROLE", "ALTER TABLE", "GRANT "].into_iter().filter_map(|start| part.find(start));
         if let Some(start) = starts.min() {
-            job.database.execute(&line[start..]);
+            job.database.execute(&part[start..]);
         }
     }
     job.command("plan", &[]).run().succeeds();

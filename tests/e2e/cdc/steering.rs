@@ -32,8 +32,8 @@ fn hold_one_table(job: &Job) {
 
 fn hold_the_job(job: &Job) {
     job.steer(&["pause"]).succeeds();
-    eventually("it lets go of the log", || job.slots("bool_or(active)") == "f");
     job.database.execute(CHANGE_PAIR);
+    job.wait_until_released();
     job.steer(&["wait", "--caught-up"]).fails(1, "paused");
     assert!(is_behind(job, "a") && is_behind(job, "b"));
     job.steer(&["resume"]).succeeds();

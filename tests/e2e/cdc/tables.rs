@@ -3,7 +3,7 @@
 use std::io::Write;
 
 use super::job::{Job, assert_only_streamed, interrupt};
-use super::{CHANGE_PAIR, LARGE, NONE, PAIR, error_of, statement_in, with_event};
+use super::{CHANGE_PAIR, LARGE, NONE, PAIR, error_of, with_event};
 use crate::harness::eventually;
 
 const PARTITIONED: &str = "
@@ -145,7 +145,8 @@ fn an_unlogged_table_is_refused_rather_than_left_stale() {
     let job = Job::new(&format!("{PAIR}; ALTER TABLE b SET UNLOGGED"));
     let error = error_of(&job.try_sync(&[]).fails(1, "public.b"), "b");
     job.assert_holds("a", "TABLE a");
-    job.change(statement_in(&error, "ALTER TABLE"));
+    assert!(error.contains("unlogged"), "{error}");
+    job.change("ALTER TABLE b SET LOGGED");
 }
 
 #[test]

@@ -36,8 +36,6 @@ fn lost_cuts_never_leave_a_gap() {
         std::fs::remove_dir_all(job.sandbox.path("lake/_lakeferry")).unwrap();
         if loses_state {
             std::fs::remove_dir_all(job.sandbox.path("state")).unwrap();
-        } else {
-            job.steer(&["resume"]).succeeds();
         }
         assert!(with_event(&job.change(CHANGE_PAIR), "recopied").contains(&"a".into()));
         job.stream(CHANGE_PAIR);

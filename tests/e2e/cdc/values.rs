@@ -77,7 +77,7 @@ fn each_type_is_the_same_by_copy_and_by_log_whatever_the_roles_settings() {
 fn money_is_a_number_by_copy_and_by_log() {
     let job = Job::new("CREATE TABLE t (price money PRIMARY KEY, list money[]); INSERT INTO t VALUES (1234.56), (2)");
     job.sync();
-    job.database.execute("UPDATE t SET price = -price, list = '{-1000.5,NULL}' WHERE price > 2::money");
+    job.database.execute("UPDATE t SET price = price * -1, list = '{-1000.5,NULL}' WHERE price > 2::money");
     job.sync();
     job.assert_holds("t", "SELECT price::numeric, list::numeric[] FROM t");
 }
