@@ -5,6 +5,7 @@ mod cases;
 mod concurrent;
 mod connecting;
 mod gate;
+mod log;
 mod tables;
 mod tls;
 mod values;

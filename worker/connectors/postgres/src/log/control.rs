@@ -9,7 +9,13 @@ use crate::hold::{Scope, Session, check_version, pin_settings};
 use crate::location::{Settings, settings};
 use crate::wire::{Connection, Endpoint, Fault, Patience, Reply, Statement, connect_to_any, malformed};
 
-const SETTINGS: &[(&str, &str)] = &[("search_path", ""), ("statement_timeout", "0"), ("synchronous_commit", "local")];
+const SETTINGS: &[(&str, &str)] = &[
+    ("search_path", ""),
+    ("statement_timeout", "0"),
+    ("synchronous_commit", "local"),
+    // A server that lacks it would say so in its log at every call.
+    ("tcp_user_timeout", "0"),
+];
 
 pub struct Control {
     /// As it was on connecting.
@@ -43,8 +49,8 @@ impl Control {
         self.run("READ ONLY", statements, patience, on_reply)
     }
 
-    pub fn write(&mut self, statement: Statement, patience: Patience<'_>) -> Result<(), Fault> {
-        self.run("READ WRITE", vec![statement], patience, |_, _| Ok(()))
+    pub fn write(&mut self, statements: impl Into<Vec<Statement>>, patience: Patience<'_>) -> Result<(), Fault> {
+        self.run("READ WRITE", statements.into(), patience, |_, _| Ok(()))
     }
 
     /// The rows of a statement made by [`Statement::json`].

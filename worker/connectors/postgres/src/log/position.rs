@@ -36,7 +36,7 @@ pub fn end(control: &mut Control, patience: Patience<'_>) -> Result<LogPosition>
             true => "SELECT pg_logical_emit_message(true, 'lakeferry', '')",
             false => "SELECT txid_current()",
         };
-        control.write(Statement::new(flush).routine(), patience)?;
+        control.write([Statement::new(flush).routine()], patience)?;
     }
     Ok(LogPosition(end))
 }

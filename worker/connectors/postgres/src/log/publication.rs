@@ -3,6 +3,7 @@
 use std::collections::HashMap;
 
 use lakeferry_common::Result;
+use lakeferry_common::ids::RunId;
 use serde::Deserialize;
 
 use super::control::Control;
@@ -90,11 +91,32 @@ impl Publication {
         // Without this, version 18 refuses to update a table that has a generated column in its replica identity.
         let generated = if control.server.version >= 18 { ", publish_generated_columns = stored" } else { "" };
         let create = format!("CREATE PUBLICATION {} WITH ({ALL_OPERATIONS}{generated})", quoted(name));
-        Ok(control.write(Statement::new(create), patience)?)
+        Ok(control.write([Statement::new(create)], patience)?)
+    }
+
+    /// An older server, on sending a transaction that wrote to a table before that was published, takes the
+    /// table for unpublished until any publication gains or loses one. This does so, and leaves no trace.
+    pub fn refresh_senders(control: &mut Control, patience: Patience<'_>) -> Result<()> {
+        let Server { version, minor_version, may_create, .. } = control.server;
+        let is_mended = matches!(
+            (version, minor_version),
+            (13, 22..) | (14, 19..) | (15, 14..) | (16, 10..) | (17, 6..) | (18.., _)
+        );
+        if is_mended || !may_create {
+            return Ok(());
+        }
+        let name = format!("lakeferry_{}", RunId::random());
+        let statements = [
+            format!("CREATE SCHEMA {name} CREATE TABLE empty ()"),
+            format!("CREATE PUBLICATION {name} FOR TABLE {name}.empty"),
+            format!("DROP PUBLICATION {name}"),
+            format!("DROP SCHEMA {name} CASCADE"),
+        ];
+        Ok(control.write(statements.map(Statement::new), patience)?)
     }
 
     pub fn remove(control: &mut Control, name: &str, patience: Patience<'_>) -> Result<()> {
-        Ok(control.write(Statement::new(format!("DROP PUBLICATION IF EXISTS {}", quoted(name))), patience)?)
+        Ok(control.write([Statement::new(format!("DROP PUBLICATION IF EXISTS {}", quoted(name)))], patience)?)
     }
 
     /// `verb` is ADD or DROP, and the names are quoted. Children by inheritance are tables of their own.

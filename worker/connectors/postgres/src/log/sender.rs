@@ -55,8 +55,9 @@ impl Sender {
             false => fault,
         });
         let [system, timeline, flushed] = first_values(identity?)?;
-        let pin = pin_settings(Scope::Session, SETTINGS);
-        let [backend] = first_values(connection.command(&format!("SELECT pg_backend_pid(); {pin}"), patience)?)?;
+        // Older servers take only one statement at a time here.
+        connection.command(&pin_settings(Scope::Session, SETTINGS), patience)?;
+        let [backend] = first_values(connection.command("SELECT pg_backend_pid()", patience)?)?;
         Ok(Self {
             connection,
             backend: BackendId(backend.parse().map_err(|_| malformed())?),

@@ -12,6 +12,7 @@ use crate::wire::{Oid, Statement};
 pub struct Server {
     /// The major version.
     pub version: u32,
+    pub minor_version: u32,
     pub database: String,
     pub database_oid: Oid,
     pub encoding: String,
@@ -21,11 +22,13 @@ pub struct Server {
     pub page_bytes: u64,
     pub segment_bytes: u64,
     pub may_emit: bool,
+    /// A publication.
+    pub may_create: bool,
     /// Amazon RDS or Aurora, where nobody is a superuser.
     is_rds: bool,
     wal_level: String,
     may_replicate: bool,
-    may_create: bool,
+
     most_slots: u32,
     slots: u32,
     most_senders: u32,
@@ -35,7 +38,7 @@ pub struct Server {
 impl Server {
     pub fn query() -> Statement {
         Statement::json(
-            "SELECT current_setting('server_version_num')::int / 10000 AS version, datname AS database,
+            "SELECT number / 10000 AS version, number % 10000 AS minor_version, datname AS database,
                d.oid::int8 AS database_oid, current_setting('server_encoding') AS encoding, current_user AS role,
                pg_is_in_recovery() AS is_standby, current_setting('wal_block_size')::int8 AS page_bytes,
                pg_size_bytes(current_setting('wal_segment_size')) AS segment_bytes,
@@ -49,7 +52,8 @@ impl Server {
                (SELECT count(*) FROM pg_get_replication_slots()) AS slots,
                current_setting('max_wal_senders')::int AS most_senders,
                (SELECT count(*) FROM pg_stat_get_wal_senders()) AS senders
-             FROM pg_database d, to_regrole('rds_replication') rds WHERE datname = current_database()",
+             FROM pg_database d, to_regrole('rds_replication') rds, CAST(current_setting('server_version_num') AS int) number
+             WHERE datname = current_database()",
         )
     }
 

@@ -160,5 +160,5 @@ pub fn evict(
 
 pub fn remove(control: &mut Control, name: &str, patience: Patience<'_>) -> Result<()> {
     let remove = "SELECT pg_drop_replication_slot(slot_name) FROM pg_replication_slots WHERE slot_name = $1::text";
-    Ok(control.write(Statement::new(remove).bind(name), patience)?)
+    Ok(control.write([Statement::new(remove).bind(name)], patience)?)
 }

@@ -9,6 +9,7 @@ use serde::Deserialize;
 
 use super::control::Control;
 use super::position;
+use super::publication::Publication;
 use super::replica::Replica;
 use super::sender::Sender;
 use crate::hold::Hold;
@@ -21,6 +22,7 @@ pub fn take(config: &SourceConfig, run: RunId, cancel: &Cancel) -> Result<(Hold,
     let mut control = Control::connect(&config.location, cancel)?;
     let replica = Replica::connect(config, &mut control, cancel)?;
     position::outlast_writers(&mut control, patience)?;
+    Publication::refresh_senders(&mut control, patience)?;
     let (hold, position) = match replica {
         Some(mut replica) => {
             replica.catch_up(&mut control, patience)?;

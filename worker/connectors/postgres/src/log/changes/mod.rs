@@ -1,5 +1,6 @@
 //! Keeps a table's changes as they came, and decodes them when the sink asks.
 
+mod batch;
 mod encoding;
 mod piece;
 mod supply;
@@ -14,6 +15,7 @@ use lakeferry_common::target::ColumnIndex;
 pub use self::encoding::Encoding;
 pub use self::piece::Piece;
 use self::supply::Supplied;
+pub use self::supply::is_accepted;
 use super::control::Control;
 use super::message::Cell;
 use super::tables::Definition;

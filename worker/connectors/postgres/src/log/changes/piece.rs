@@ -36,6 +36,7 @@ impl Piece {
     #[inline]
     pub fn push(&mut self, change: Change<'_>, layout: &Arc<Layout>, transaction: Transaction) {
         let mut push = |operation, OldImage { tuple, is_whole }| {
+            let is_whole = is_whole || layout.has_whole_images;
             self.heads.push(Head { operation, position: transaction.position, time: transaction.time });
             self.images.push(Image { layout: Some(layout.clone()), bytes: tuple.len() as u32, is_whole });
             self.tuples.extend_from_slice(tuple);
@@ -129,4 +130,77 @@ fn lacks_value() -> Error {
         "the log lacks a large value that names a row: install the server's newest minor release, and copy the table \
          again with `lakeferry job resync`",
     )
+}
+
+#[cfg(test)]
+mod tests {
+    use lakeferry_common::ids::LogPosition;
+    use lakeferry_common::testing::seeded;
+    use proptest::collection::vec;
+    use proptest::prelude::*;
+
+    use super::*;
+    use crate::log::message::Message;
+    use crate::log::tables::Attribute;
+
+    /// The rows of a table whose key is its first column, and whose second has been dropped.
+    fn decode(messages: &[Vec<u8>]) -> Result<Vec<String>> {
+        let column = |number| Attribute { number, ..Attribute::default() };
+        let shape = Shape {
+            columns: vec![column(1), column(3)],
+            dropped: [(2, Xid(1))].into(),
+            key: vec![1],
+            ..Shape::default()
+        };
+        let layout = Layout { numbers: vec![1, 0, 3], names_key: true, has_whole_images: false, since: LogPosition(0) };
+        let (layout, mut piece, mut rows) = (Arc::new(layout), Piece::default(), Vec::new());
+        for message in messages {
+            if let Message::Change(_, change) = Message::parse(message)? {
+                piece.push(change, &layout, Transaction { position: LogPosition(0), time: 0, xid: Xid(0) });
+            }
+        }
+        piece.for_each_row(
+            &shape,
+            |_, text| text,
+            |_, cells| {
+                rows.push(format!("{cells:?}"));
+                Ok(())
+            },
+        )?;
+        Ok(rows)
+    }
+
+    const UPDATE: &[u8] = b"U\0\0\0\x01K\0\x03t\0\0\0\x01\x07nnN\0\x03ut\0\0\0\0u";
+
+    #[test]
+    fn a_key_that_is_left_out_comes_from_the_old_image_but_its_nulls_do_not() {
+        assert_eq!(decode(&[UPDATE.into()]).unwrap(), ["[Text([7]), Null]", "[Text([7]), Unchanged]"]);
+        assert_eq!(decode(&[b"U\0\0\0\x01N\0\x03unn".into()]), Err(lacks_value()));
+    }
+
+    #[test]
+    fn an_unknown_message_stops() {
+        assert!(decode(&[b"M".into()]).unwrap_err().message.contains("unknown type"));
+    }
+
+    /// Mostly near to a real one, so that decoding gets far.
+    fn message() -> impl Strategy<Value = Vec<u8>> {
+        let byte = || prop_oneof![any::<u8>(), prop::sample::select(b"BCRIUDTYOKNtnu\0\x01\x03\xff".to_vec())];
+        let damaged = (vec((0..UPDATE.len(), byte()), 0..3), 0..UPDATE.len() * 3).prop_map(|(damage, length)| {
+            let mut message = UPDATE.to_vec();
+            damage.into_iter().for_each(|(place, byte)| message[place] = byte);
+            message.truncate(length);
+            message
+        });
+        prop_oneof![damaged, vec(byte(), 0..40)]
+    }
+
+    proptest! {
+        #![proptest_config(ProptestConfig { cases: 5000, ..seeded() })]
+
+        #[test]
+        fn any_bytes_give_rows_or_an_error(messages in vec(message(), 1..3)) {
+            prop_assert!(decode(&messages).map_or(0, |rows| rows.len()) <= 2 * messages.len());
+        }
+    }
 }

@@ -6,14 +6,14 @@ use lakeferry_common::log::Operation;
 use lakeferry_common::{Error, ErrorKind, Result};
 
 use super::Undecoded;
+use super::batch::Batch;
 use super::encoding::Converted;
 use super::piece::Piece;
 use crate::log::message::Cell;
 use crate::log::position::Visible;
-use crate::log::tables::{Attribute, Definition, Shape};
+use crate::log::tables::{Definition, Shape};
 use crate::select;
 use crate::table::quoted;
-use crate::wire::{Reply, Statement, malformed};
 
 #[derive(Default)]
 pub struct Supplied {
@@ -25,13 +25,6 @@ pub struct Supplied {
 enum Value {
     Known(Option<Vec<u8>>),
     Unchanged,
-}
-
-/// Some values of some rows, as one array of text for each column.
-struct Batch<'a> {
-    columns: Vec<(usize, &'a Attribute)>,
-    rows: Vec<usize>,
-    arrays: Vec<Vec<u8>>,
 }
 
 impl Supplied {
@@ -120,11 +113,11 @@ impl Supplied {
         let places: BTreeSet<_> = missing.iter().map(|(_, place)| *place).collect();
         let outputs: Vec<_> =
             places.iter().map(|place| format!("stored.{}", quoted(&shape.columns[*place].name))).collect();
-        // An extension's operators are not on the search path, so its types are compared by their text too.
-        let equal = |(_, column): &(usize, &Attribute)| format!("stored.{0} = sent.{0}", quoted(&column.name));
-        let condition = keys.columns.iter().map(equal).collect::<Vec<_>>().join(" AND ");
-        let join = format!("JOIN {} stored ON {condition}", select::from(&definition.detail.relation));
-        keys.ask(changes, &outputs.join(", "), &join, "reading values that the log left out", |row, values| {
+        let key = shape.key.iter().filter_map(|number| shape.column(*number)).zip(&shape.operators);
+        let equal: Vec<_> =
+            key.map(|(column, equals)| format!("stored.{0} {equals} sent.{0}", quoted(&column.name))).collect();
+        let join = format!("JOIN {} stored ON {}", select::from(&definition.detail.relation), equal.join(" AND "));
+        let outcome = keys.ask(changes, &outputs.join(", "), &join, |row, values| {
             for place in &places {
                 let value = values.value()?;
                 if missing.contains(&(row, *place)) {
@@ -132,6 +125,12 @@ impl Supplied {
                 }
             }
             Ok(())
+        });
+        // Reading the log again, in terms of the newer catalog, gets past DDL that came in between.
+        outcome.map_err(|fault| {
+            let is_passing = fault.is_undefined_name() || fault.error.kind == ErrorKind::Busy;
+            let error = if is_passing { Error::passing(fault.error) } else { fault.error };
+            error.context("reading values that the log left out")
         })
     }
 
@@ -139,6 +138,7 @@ impl Supplied {
         let (definition, piece) = (changes.definition, &changes.piece);
         let shape = &definition.memory.shape;
         let mut batch = Batch::new(shape, inputs.iter().copied());
+        batch.runs_functions = true;
         let mut unchanged = Vec::new();
         self.for_each_row(piece, definition, |row, cells| {
             if inputs.iter().any(|input| cells[*input] == Cell::Unchanged) {
@@ -155,82 +155,36 @@ impl Supplied {
             1 => format!(", (SELECT {}::oid AS tableoid) own", shape.oid.0),
             _ => String::new(),
         };
-        batch.ask(changes, &output, &table, &format!("computing column \"{}\"", column.name), |row, values| {
+        let outcome = batch.ask(changes, &output, &table, |row, values| {
             self.values.insert((row, place), Value::Known(values.value()?.map(Vec::from)));
             Ok(())
-        })
+        });
+        outcome.map_err(|fault| fault.error.context(format_args!("computing column \"{}\"", column.name)))
+    }
+}
+
+/// Whether the column's type, as it is now, takes each of its values. One that it refuses was logged
+/// under a label or with fields that the type had only between two looks at the catalog.
+pub fn is_accepted(changes: &mut Undecoded<'_>, place: usize) -> Result<bool> {
+    let shape = &changes.definition.memory.shape;
+    let outcome = Supplied::gather(changes, &[place], false).and_then(|supplied| {
+        let mut batch = Batch::new(shape, std::iter::once(place));
+        supplied.for_each_row(&changes.piece, changes.definition, |row, cells| {
+            if cells[place].text().is_some() {
+                batch.push(row, cells);
+            }
+            Ok(())
+        })?;
+        let output = format!("num_nulls({})", quoted(&shape.columns[place].name));
+        Ok(batch.ask(changes, &output, "", |_, _| Ok(()))?)
+    });
+    match outcome {
+        Err(error) if error.kind == ErrorKind::Failed => Ok(false),
+        outcome => outcome.map(|()| true),
     }
 }
 
 fn inputs(shape: &Shape, place: usize) -> Vec<usize> {
     let numbers = shape.columns[place].generated.iter().flat_map(|generated| &generated.inputs);
     numbers.filter_map(|number| shape.place(*number)).collect()
-}
-
-impl<'a> Batch<'a> {
-    fn new(shape: &'a Shape, places: impl Iterator<Item = usize>) -> Self {
-        let columns: Vec<_> = places.map(|place| (place, &shape.columns[place])).collect();
-        Self { arrays: vec![Vec::new(); columns.len()], columns, rows: Vec::new() }
-    }
-
-    fn push(&mut self, row: usize, cells: &[Cell<'_>]) {
-        for ((place, _), array) in self.columns.iter().zip(&mut self.arrays) {
-            array.push(if self.rows.is_empty() { b'{' } else { b',' });
-            let Some(text) = cells[*place].text() else {
-                array.extend(b"NULL");
-                continue;
-            };
-            array.push(b'"');
-            for byte in text {
-                array.extend(matches!(byte, b'"' | b'\\').then_some(b'\\'));
-                array.push(*byte);
-            }
-            array.push(b'"');
-        }
-        self.rows.push(row);
-    }
-
-    /// Selects `outputs` from the rows, which are `sent` and have their columns' names and types, and from `others`.
-    fn ask(
-        self,
-        changes: &mut Undecoded<'_>,
-        outputs: &str,
-        others: &str,
-        doing: &str,
-        mut on_row: impl FnMut(usize, &mut crate::wire::Body<'_>) -> Result<()>,
-    ) -> Result<()> {
-        if self.rows.is_empty() {
-            return Ok(());
-        }
-        let (mut typed, mut sources, mut names) = (String::new(), String::new(), String::new());
-        for (index, (_, column)) in self.columns.iter().enumerate() {
-            let collate = column.collation.as_ref().map(|name| format!(" COLLATE {name}")).unwrap_or_default();
-            typed += &format!(", text{index}::{}{collate} AS {}", column.cast, quoted(&column.name));
-            sources += &format!(", unnest(${}::text[])", index + 1);
-            names += &format!(", text{index}");
-        }
-        // No column of a table can be named `ctid`.
-        let mut query = Statement::new(format!(
-            "SELECT sent.ctid, {outputs}
-             FROM (SELECT ctid{typed} FROM ROWS FROM (generate_series(0, {}){sources}) texts (ctid{names}) OFFSET 0) sent {others}",
-            self.rows.len() - 1
-        ));
-        for mut array in self.arrays {
-            array.push(b'}');
-            let invalid = |_| Error::failed(format!("{doing}: a value is not valid UTF-8: correct it at the source"));
-            query.parameters.push(String::from_utf8(array).map_err(invalid)?);
-        }
-        let outcome = changes.control.read(vec![query.routine()], changes.patience, |_, reply| {
-            let Reply::Row(mut values) = reply else { return Ok(()) };
-            let index = values.value()?.and_then(|digits| str::from_utf8(digits).ok()?.parse::<usize>().ok());
-            on_row(*index.and_then(|index| self.rows.get(index)).ok_or_else(malformed)?, &mut values)
-        });
-        // Reading the log again, in terms of the newer catalog, gets past DDL that came in between.
-        outcome.map_err(|fault| {
-            match fault.is_undefined_name() && others.starts_with("JOIN") || fault.error.kind == ErrorKind::Busy {
-                true => Error::passing(fault.error).context(doing),
-                false => fault.error.context(doing),
-            }
-        })
-    }
 }

@@ -12,9 +12,9 @@ use serde::{Deserialize, Serialize};
 use super::Context;
 use super::layout::Layout;
 use super::publish::Described;
-use super::shape::Shape;
+use super::shape::{Attribute, Shape};
 use super::survey::Watched;
-use crate::log::changes::{Fill, Piece, Undecoded};
+use crate::log::changes::{Fill, Piece, Undecoded, is_accepted};
 use crate::log::message::{Change, SentColumn, Transaction};
 use crate::log::position;
 use crate::table::Detail;
@@ -39,6 +39,17 @@ pub struct Memory {
     /// Earlier shapes that the log still has to get past, each with a position by which it was gone.
     earlier: Vec<(LogPosition, Shape)>,
     watched: Watched,
+}
+
+impl Memory {
+    /// The places of columns with a label or a type that an earlier shape lacks.
+    fn with_new_marks(&self) -> Vec<usize> {
+        let is_new = |column: &Attribute| {
+            let differs = |(_, old): &(_, Shape)| old.column(column.number).is_none_or(|was| was.marks != column.marks);
+            !column.marks.is_empty() && self.earlier.iter().any(differs)
+        };
+        self.shape.columns.iter().enumerate().filter(|(_, column)| is_new(column)).map(|(place, _)| place).collect()
+    }
 }
 
 impl Definition {
@@ -145,6 +156,12 @@ impl Following {
         let (definition, piece) = (&self.definition, std::mem::take(&mut self.piece));
         let Context { control, encoding, sink, patience } = context;
         let mut changes = Undecoded { definition, piece, control, encoding, patience: *patience };
+        for place in definition.memory.with_new_marks() {
+            if !is_accepted(&mut changes, place)? {
+                let name = &definition.memory.shape.columns[place].name;
+                return self.recopy(&format!("column \"{name}\" has a type whose labels or fields changed"), context);
+            }
+        }
         sink.take(&definition.followed.table.name, &mut changes)
     }
 
@@ -168,7 +185,7 @@ impl Following {
     pub fn can_apply(&self, change: Change<'_>, layout: &Layout) -> bool {
         match change {
             Change::Insert(_) => true,
-            Change::Update(Some(old), _) | Change::Delete(old) if old.is_whole => true,
+            Change::Update(Some(old), _) | Change::Delete(old) if old.is_whole || layout.has_whole_images => true,
             _ => layout.names_key && !self.definition.followed.has_whole_rows,
         }
     }

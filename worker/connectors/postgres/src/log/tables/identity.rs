@@ -12,6 +12,7 @@ use crate::table::qualified;
 pub struct Naming {
     /// Empty if rows are named by all their values.
     pub key: Vec<i16>,
+    pub operators: Vec<String>,
     pub is_full: bool,
 }
 
@@ -22,28 +23,32 @@ pub fn naming(table: &Relatives<'_>, earlier: &[i16], publication: &Publication,
     for (leaf, inspected) in table.leaves() {
         check_generated(leaf, inspected, publication, version)?;
         match inspected.identity_key() {
-            Some(key) => keys.push(inspected.numbers_in(root, key.numbers.iter().copied())),
+            Some(key) => keys.push((inspected.numbers_in(root, key.numbers.iter().copied()), &key.operators)),
             None if inspected.identity == Identity::Full => {}
             None => return Err(no_identity(table)),
         }
     }
-    let Some(key) = keys.first() else {
+    let Some((key, operators)) = keys.first() else {
         let key = root.keys.iter().find(|key| is_same(&key.numbers, earlier)).or(root.keys.first());
         let is_full = key.is_none() || table.leaves().next().is_some();
-        return Ok(Naming { key: key.map(|key| key.numbers.clone()).unwrap_or_default(), is_full });
+        let (key, operators) = key.map(|key| (key.numbers.clone(), key.operators.clone())).unwrap_or_default();
+        return Ok(Naming { key, operators, is_full });
     };
     // Rows with the same key are then in the same partition.
     let decides_partition = table.members().all(|(_, member)| {
         let columns = member.numbers_in(root, member.partitioned_by.iter().copied());
         columns.len() == member.partitioned_by.len() && columns.iter().all(|column| key.contains(column))
     });
-    if !decides_partition || !keys.iter().all(|other| is_same(other, key)) {
+    let has_key = |(_, leaf): (_, &Inspected)| {
+        leaf.keys.iter().any(|own| is_same(&leaf.numbers_in(root, own.numbers.iter().copied()), key))
+    };
+    if !decides_partition || !keys.iter().all(|(other, _)| is_same(other, key)) || !table.leaves().all(has_key) {
         let fixes = make_full(table.leaves().filter(|(_, leaf)| leaf.identity != Identity::Full));
         return Err(Error::failed(format!(
             "its partitions have no key in common that is unique over them all: as their owner, run {fixes}"
         )));
     }
-    Ok(Naming { key: key.clone(), is_full: false })
+    Ok(Naming { key: key.clone(), operators: operators.to_vec(), is_full: false })
 }
 
 pub fn is_same(key: &[i16], other: &[i16]) -> bool {

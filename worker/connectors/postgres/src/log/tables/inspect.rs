@@ -63,6 +63,8 @@ pub struct InspectedColumn {
 #[derive(Deserialize)]
 pub struct Key {
     pub numbers: Vec<i16>,
+    /// How the index tests each for equality. An extension's operators are not on our search path.
+    pub operators: Vec<String>,
     pub is_primary: bool,
     pub is_chosen: bool,
 }
@@ -94,8 +96,8 @@ impl Inspected {
 
 /// Takes no lock on any of them.
 ///
-/// ATTACH PARTITION writes the row of each column again, but not those of the system columns. So a
-/// column whose row is from the command that made the table proves that it was never attached.
+/// ATTACH PARTITION writes the row of every column again as it writes the row in `pg_inherits`. So a
+/// column whose row is from an earlier step of that transaction proves that it was CREATE TABLE.
 pub fn inspect(
     session: &mut Session,
     relations: impl Iterator<Item = Oid>,
@@ -105,9 +107,9 @@ pub fn inspect(
         "SELECT c.oid::int8, relpersistence = 'p' AS is_logged, pg_has_role(relowner, 'USAGE') AS is_owned,
            relreplident AS identity, reltoastrelid::int8 AS toast,
            relispartition AND EXISTS (
-             SELECT FROM pg_attribute a JOIN pg_attribute system USING (attrelid)
-             WHERE attrelid = c.oid AND a.attnum > 0 AND NOT a.attislocal AND system.attnum = -1
-               AND a.xmin = system.xmin AND a.cmin = system.cmin) AS is_made_in_place,
+             SELECT FROM pg_attribute a JOIN pg_inherits i ON inhrelid = attrelid AND i.xmin = a.xmin
+             WHERE attrelid = c.oid AND attnum > 0 AND NOT attisdropped AND a.xmax = 0 AND i.xmax = 0
+               AND a.cmin::text::int8 < i.cmin::text::int8) AS is_made_in_place,
            ARRAY[ARRAY[c.oid, relnamespace]::int8[]] || ARRAY(
              SELECT ARRAY[relid::oid, (SELECT relnamespace FROM pg_class WHERE oid = relid)]::int8[]
              FROM pg_partition_ancestors(c.oid) WHERE c.relispartition AND relid <> c.oid
@@ -127,7 +129,12 @@ pub fn inspect(
                END AS generation
              FROM pg_attribute a LEFT JOIN pg_attrdef d ON adrelid = attrelid AND adnum = attnum
              WHERE attrelid = c.oid AND attnum > 0 ORDER BY attnum) a) AS columns,
-           ARRAY(SELECT json_build_object('numbers', numbers, 'is_primary', indisprimary, 'is_chosen', indisreplident)
+           ARRAY(SELECT json_build_object('numbers', numbers, 'is_primary', indisprimary, 'is_chosen', indisreplident,
+               'operators', ARRAY(
+                 SELECT format('OPERATOR(%s.%s)', oprnamespace::regnamespace, oprname)
+                 FROM unnest(indclass::oid[]) WITH ORDINALITY class (oid, place) JOIN pg_opclass USING (oid)
+                 JOIN pg_amop ON (amopfamily, amoplefttype, amoprighttype, amopstrategy) = (opcfamily, opcintype, opcintype, 3)
+                 JOIN pg_operator o ON o.oid = amopopr ORDER BY place))
              FROM pg_index, LATERAL (SELECT (indkey::int2[])[0:indnkeyatts - 1] AS numbers) key
              WHERE indrelid = c.oid AND indisunique AND indimmediate AND indisvalid AND indpred IS NULL
                AND numbers <@ ARRAY(SELECT attnum FROM pg_attribute WHERE attrelid = c.oid AND attnotnull)

@@ -16,6 +16,8 @@ pub struct Layout {
     pub numbers: Vec<i16>,
     /// An old image that is not whole has exactly the table's key.
     pub names_key: bool,
+    /// Every old image is whole, though under the name of a partition's root it may not say so.
+    pub has_whole_images: bool,
     /// That of the definition that it was worked out for.
     pub since: LogPosition,
 }
@@ -57,12 +59,12 @@ impl Layout {
             // Names could mislead, so the order of transactions must bear them out.
             readings = Search::run(&candidates, sent, true)?;
             let is_borne_out = |numbers: &Vec<i16>| {
-                candidates.iter().filter(|column| column.was.is_some()).all(|column| {
-                    match new.dropped.get(&column.number) {
-                        Some(dropped_by) if numbers.contains(&column.number) => !dropped_by.is_before(xid),
-                        Some(dropped_by) => !xid.is_before(*dropped_by),
-                        None => true,
-                    }
+                let had_been_added =
+                    |number| number <= old.highest_number() || numbers.iter().any(|other| *other > number);
+                candidates.iter().all(|Candidate { number, .. }| match new.dropped.get(number) {
+                    Some(dropped_by) if numbers.contains(number) => !dropped_by.is_before(xid),
+                    Some(dropped_by) if had_been_added(*number) => !xid.is_before(*dropped_by),
+                    _ => true,
                 })
             };
             readings.iter().all(is_borne_out).then_some(())?;
@@ -79,7 +81,7 @@ impl Layout {
         // Under the name of the root, the flags are the root's, while the values are as the partition logged them.
         let names_key = !new.key.is_empty() && (new.is_via_root || is_same(&identity, &new.key));
         let numbers = numbers.into_iter().map(|number| if new.column(number).is_some() { number } else { 0 }).collect();
-        Some(Self { numbers, names_key, since })
+        Some(Self { numbers, names_key, has_whole_images: new.is_via_root && old.is_full && new.is_full, since })
     }
 }
 
@@ -135,6 +137,77 @@ impl<'a> Search<'a> {
         }
         if candidate.is.is_none() {
             self.extend(later, sent);
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use lakeferry_common::testing::seeded;
+    use proptest::collection::vec;
+    use proptest::prelude::*;
+
+    use super::*;
+    use crate::log::tables::shape::Part;
+
+    const RELATION: Oid = Oid(1);
+
+    /// Adds, drops or renames a column, by `kind`. Names are few, so that they are often used again.
+    fn alter(shape: &Shape, (kind, place, name): (u8, usize, u8), xid: Xid) -> Shape {
+        let (mut shape, name) = (shape.clone(), name.to_string());
+        let is_free = shape.columns.iter().all(|column| column.name != name);
+        match kind {
+            0 if is_free => {
+                let number = shape.highest_number() + 1;
+                shape.columns.push(Attribute { number, name, written_by: xid, ..Attribute::default() });
+            }
+            1 if place < shape.columns.len() => drop(shape.dropped.insert(shape.columns.remove(place).number, xid)),
+            2 if place < shape.columns.len() && is_free => {
+                (shape.columns[place].name, shape.columns[place].written_by) = (name, xid);
+            }
+            _ => {}
+        }
+        shape
+    }
+
+    /// Step `n` is transaction `2n`, and the change after it `2n + 1`.
+    fn history(steps: &[(u8, usize, u8)]) -> Vec<Shape> {
+        let mut shapes = vec![Shape { members: [(RELATION, Part::default())].into(), ..Shape::default() }];
+        for (step, xid) in [(0, 0, 0), (0, 0, 1), (0, 0, 2)].iter().chain(steps).zip((2..).step_by(2)) {
+            shapes.push(alter(&shapes[shapes.len() - 1], *step, Xid(xid)));
+        }
+        shapes
+    }
+
+    fn read(shapes: &[Shape], at: usize) -> Option<Vec<i16>> {
+        let sent =
+            |column: &Attribute| SentColumn { name: column.name.clone().into(), type_oid: Oid(0), is_identity: false };
+        let sent: Vec<_> = shapes[at].columns.iter().map(sent).collect();
+        let xid = Xid(2 * at as u32 + 1);
+        Layout::new(RELATION, &sent, &shapes[3], &shapes[shapes.len() - 1], xid, LogPosition(0))
+            .map(|layout| layout.numbers)
+    }
+
+    #[test]
+    fn a_name_that_is_dropped_and_added_again_is_not_guessed_at() {
+        assert_eq!(read(&history(&[(1, 2, 0), (0, 0, 2)]), 3), None);
+        assert_eq!(read(&history(&[(1, 2, 0), (0, 0, 3)]), 3).unwrap(), [1, 2, 0]);
+    }
+
+    proptest! {
+        #![proptest_config(ProptestConfig { cases: 20_000, ..seeded() })]
+
+        #[test]
+        fn a_layout_is_right_or_not_given(steps in vec((0..3_u8, 0..4_usize, 0..5_u8), 0..9)) {
+            let shapes = history(&steps);
+            let newest = &shapes[shapes.len() - 1];
+            for at in 3..shapes.len() {
+                let right: Vec<_> = shapes[at].columns.iter().map(|column| newest.column(column.number).map_or(0, |is| is.number)).collect();
+                match read(&shapes, at) {
+                    Some(numbers) => prop_assert_eq!(numbers, right, "after step {}", at - 3),
+                    None => prop_assert!(!newest.dropped.is_empty()),
+                }
+            }
         }
     }
 }

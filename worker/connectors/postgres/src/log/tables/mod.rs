@@ -37,7 +37,9 @@ use super::slot::Slot;
 use crate::catalog;
 use crate::wire::{Oid, Patience};
 
-const RETRY_INTERVAL: Duration = Duration::from_secs(1);
+/// Before a locked table is tried again.
+const LEAST_PAUSE: Duration = Duration::from_secs(1);
+const LONGEST_PAUSE: Duration = Duration::from_secs(30);
 
 /// What one read works with.
 pub struct Context<'a> {
@@ -206,6 +208,7 @@ impl Tables {
     }
 
     fn redefine(&mut self, stale: &[usize], context: &mut Context<'_>) -> Result<()> {
+        let start = Instant::now();
         let is_kept = |(place, _): &(usize, &Table)| stale.binary_search(place).is_err();
         let kept = self.tables.iter().enumerate().filter(is_kept).filter_map(|(_, table)| table.definition());
         let kept = kept.flat_map(|definition| definition.memory.shape.published.iter().copied()).collect();
@@ -238,7 +241,9 @@ impl Tables {
         }
 
         let is_busy = |table: &Table| matches!(&table.state, Some(Err(error)) if error.kind == ErrorKind::Busy);
-        self.retry_at = (is_held_up || self.tables.iter().any(is_busy)).then(|| Instant::now() + RETRY_INTERVAL);
+        // Waiting for locks takes at most a small share of the other tables' time.
+        let pause = LEAST_PAUSE.max(start.elapsed() * 5).min(LONGEST_PAUSE);
+        self.retry_at = (is_held_up || self.tables.iter().any(is_busy)).then(|| Instant::now() + pause);
         self.places.clear();
         for (place, table) in self.tables.iter().enumerate() {
             let members = table.definition().into_iter().flat_map(|definition| definition.memory.shape.members.keys());

@@ -90,13 +90,24 @@ pub fn settle(
             for tables in tables.chunks(MOST_TABLES_AT_ONCE) {
                 let failed = together_or_singly(tables, |tables| {
                     let alter = publication.alter(verb, tables.iter().map(|(_, name)| name.as_str()));
-                    control.write(Statement::new(alter), patience)
+                    control.write([lock_timeout(tables), Statement::new(alter)], patience)
                 })?;
                 refused.extend(failed.into_iter().map(|((oid, _), fault)| (*oid, fault.error)));
             }
         }
     }
     unreachable!("the last round gives an outcome")
+}
+
+/// Publishing a table takes a lock that reads and writes pass, but that a vacuum holds. Autovacuum gives
+/// way to whoever has waited for `deadlock_timeout`, so that is worth it, but not with other tables locked.
+fn lock_timeout(tables: &[(Oid, String)]) -> Statement {
+    let set = "SELECT set_config('lock_timeout', CASE WHEN cardinality($1::oid[]) = 1 AND EXISTS (
+                 SELECT FROM pg_locks JOIN pg_stat_get_activity(NULL) holder USING (pid)
+                 WHERE relation = ANY ($1) AND mode = 'ShareUpdateExclusiveLock' AND holder.usesysid IS NULL)
+               THEN least(setting::int, 5000) + 500 ELSE 100 END::text, true)
+               FROM pg_settings WHERE name = 'deadlock_timeout'";
+    Statement::new(set).bind(catalog::oid_array(tables.iter().map(|(oid, _)| *oid))).routine()
 }
 
 pub fn judge(

@@ -22,6 +22,8 @@ pub struct Shape {
     /// The table, and its partitions at any depth.
     pub members: BTreeMap<Oid, Part>,
     pub key: Vec<i16>,
+    /// Equality, for each column of the key.
+    pub operators: Vec<String>,
     /// Every old image has every column.
     pub is_full: bool,
     /// What the job's own publication lists for it.
@@ -248,7 +250,8 @@ impl Shape {
     pub fn new(table: &Relatives<'_>, earlier: Option<&Self>, setting: &Setting<'_>) -> Result<Self> {
         table.check_logged()?;
         let earlier_key = earlier.map_or(&[][..], |earlier| &earlier.key);
-        let Naming { key, is_full } = identity::naming(table, earlier_key, setting.publication, setting.version)?;
+        let Naming { key, operators, is_full } =
+            identity::naming(table, earlier_key, setting.publication, setting.version)?;
         let published = setting.check_published(table)?;
         let (root, inspected) = table.root();
         let dropped = inspected.columns.iter().filter(|column| column.is_dropped);
@@ -259,6 +262,7 @@ impl Shape {
             dropped: dropped.map(|column| (column.number, column.written_by)).collect(),
             members: table.members().map(|(member, it)| (member.oid, setting.part(member, it, table))).collect(),
             key,
+            operators,
             is_full,
             published,
             is_via_root: setting.publication.is_via_root && table.leaves().any(is_renamed),

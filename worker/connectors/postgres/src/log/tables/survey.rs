@@ -29,7 +29,8 @@ impl Fingerprints {
         let query = format!(
             "SELECT coalesce(json_object_agg(w.oid, hashtextextended(CASE WHEN c.oid IS NULL
                THEN ARRAY(SELECT (e.oid, e.xmin) FROM pg_enum e WHERE enumtypid = w.oid ORDER BY e.oid)::text
-               ELSE concat_ws('/', c.xmin, relfilenode, relnamespace::regnamespace, {schema_entry},
+               ELSE concat_ws('/', c.xmin, relfilenode, relnamespace::regnamespace, pg_has_role(relowner, 'USAGE'),
+                 {schema_entry},
                  (SELECT e.oid FROM pg_publication_rel e WHERE prrelid = c.oid AND prpubid = $2),
                  ARRAY(SELECT a.xmin FROM pg_attribute a WHERE attrelid = c.oid AND attnum > 0 ORDER BY attnum),
                  ARRAY(SELECT d.oid FROM pg_attrdef d WHERE adrelid = c.oid ORDER BY adnum),
