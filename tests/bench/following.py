@@ -30,14 +30,14 @@ def _following(lakeferry: Path, url: str, folder: Path, *options: str) -> Iterat
     measure(sync, folder)
     place = {"cwd": folder, "env": {"HOME": str(folder)}}
 
-    def steer(*arguments: str) -> str:
+    def steer(*arguments: str, check: bool = True) -> str:
         command = [lakeferry, "job", *arguments, "job", "--state-dir", "state", "--json"]
-        return subprocess.run(command, **place, check=True, stdout=subprocess.PIPE, text=True).stdout
+        return subprocess.run(command, **place, check=check, stdout=subprocess.PIPE, text=True).stdout
 
     with (folder / "log").open("w") as log:
         job = subprocess.Popen([*sync, "--follow"], **place, stdout=log, stderr=log)
     try:
-        while job.poll() is None and json.loads(steer("show"))["status"] != "running":
+        while job.poll() is None and json.loads(steer("show", check=False))["status"] != "running":
             time.sleep(0.1)
         steer("wait", "--caught-up")
         yield job.pid
