@@ -3,7 +3,7 @@
 use std::path::Path;
 
 use super::job::{Job, Point, files_under, interrupt};
-use super::{CHANGE_PAIR, LARGE, PAIR};
+use super::{CHANGE_PAIR, LARGE, PAIR, with_event};
 use crate::harness::*;
 
 const EMPTY_PAIR: &str = "CREATE TABLE a (id int PRIMARY KEY, v text); CREATE TABLE b (LIKE a INCLUDING ALL)";
@@ -102,4 +102,16 @@ fn a_transaction_larger_than_memory_is_one_commit() {
     job.table("t").read_by(Engine::DuckDb).seen_through(digest).assert_equals(&job.database.query(digest));
     assert_eq!(sizes(&job.table("t")).len(), 2);
     assert_eq!(files_under(&spills), [] as [&Path; 0]);
+}
+
+#[test]
+fn one_busy_table_is_split_by_hash_across_key_changes() {
+    let setup = "CREATE TABLE t (id int PRIMARY KEY, n int, body text);
+                 INSERT INTO t SELECT g, 0, CASE WHEN g % 200 = 0 THEN large(g) END FROM generate_series(1, 30000) g";
+    let job = Job::new(&[LARGE, setup].concat()).with(&["--apply", "by-hash", "--parallel", "4"]).copied();
+    let outcome = job.stream(
+        "BEGIN; UPDATE t SET id = -id WHERE id % 2 = 0; UPDATE t SET id = 2 - id, n = 1 WHERE id < 0;
+         UPDATE t SET n = n + 2 WHERE id % 3 = 0; DELETE FROM t WHERE id % 7 = 0; COMMIT",
+    );
+    assert_eq!((job.table("t").describe().version, with_event(&outcome, "repaired")), (1, vec![]));
 }

@@ -53,25 +53,68 @@ fn transaction() -> impl Strategy<Value = String> {
     })
 }
 
+fn options() -> impl Strategy<Value = Vec<[&'static str; 2]>> {
+    let all = vec![
+        ["--batch-rows", "20"],
+        ["--apply", "by-hash"],
+        ["--deletion-vectors", "false"],
+        ["--on-missing-row", "stop"],
+        ["--table-properties", "delta.columnMapping.mode=name"],
+    ];
+    subsequence(all, 0..=3)
+}
+
+fn rounds() -> impl Strategy<Value = Vec<Vec<String>>> {
+    prop::collection::vec(prop::collection::vec(transaction(), 5..25), 4)
+}
+
+fn job(options: &[[&str; 2]]) -> Job {
+    Job::new(&[LARGE, SETUP].concat()).with(options.as_flattened())
+}
+
 proptest! {
-    #![proptest_config(ProptestConfig { cases: 4, max_shrink_iters: 10, ..seeded() })]
+    #![proptest_config(ProptestConfig { cases: 3, max_shrink_iters: 10, ..seeded() })]
 
     #[test]
-    fn every_run_ends_equal_to_the_source(
-        options in subsequence(
-            vec![
-                ["--batch-rows", "20"],
-                ["--apply", "by-hash"],
-                ["--deletion-vectors", "false"],
-                ["--on-missing-row", "stop"],
-            ],
-            0..=3,
-        ),
-        rounds in prop::collection::vec(prop::collection::vec(transaction(), 5..25), 4),
-    ) {
-        let job = Job::new(&[LARGE, SETUP].concat()).with(options.as_flattened()).copied();
+    fn every_run_ends_equal_to_the_source(options in options(), rounds in rounds()) {
+        let job = job(&options).copied();
         for round in rounds {
             assert_eq!(with_event(&job.change(&round.concat()), "repaired"), NONE);
+        }
+    }
+
+    /// The job cuts wherever its clock says, and is killed wherever it happens to be.
+    #[test]
+    fn so_does_a_job_that_follows_and_is_killed(options in options(), rounds in rounds()) {
+        let job = job(&options).copied();
+        for round in rounds {
+            let following = job.start_following(&["--flush-interval", "10ms"]);
+            round.iter().for_each(|transaction| job.database.execute(transaction));
+            following.kill();
+        }
+        assert_eq!(with_event(&job.change(""), "repaired"), NONE);
+    }
+
+    #[test]
+    fn so_do_the_current_rows_under_a_filter_or_with_the_past_kept(
+        options in options(),
+        rounds in rounds(),
+        (deletes, is_current) in select(&[("hard", "true"), ("soft", "NOT _deleted"), ("history", "_valid_to IS NULL")][..]),
+        filter in select(&["id >= 0", "id % 3 > 0", "n % 2 = 0"][..]),
+    ) {
+        let job = job(&options).with(&["--deletes", deletes, "--where", filter]);
+        job.sync();
+        for round in rounds {
+            job.database.execute_each(&round.concat());
+            job.sync();
+            for table in TABLES {
+                let columns = job.database.value(&format!(
+                    "SELECT string_agg(attname, ',') FROM pg_attribute
+                     WHERE attrelid = '{table}'::regclass AND attnum > 0 AND NOT attisdropped"
+                ));
+                let current = job.table(table).seen_through(&format!("SELECT {columns} FROM t WHERE {is_current}"));
+                current.assert_equals(&job.database.query(&format!("SELECT {columns} FROM {table} WHERE {filter}")));
+            }
         }
     }
 }

@@ -21,11 +21,13 @@ fn hold_one_table(job: &Job) {
     eventually("the lag shows", || {
         ["lag_bytes", "lag_seconds", "backlog_bytes"].iter().all(|name| figure(job, name) > 0.0)
     });
-    job.steer(&["wait", "--caught-up"]).fails(1, "public.a");
+    let mut waiting = job.lakeferry(&["job", "wait", "job", "--caught-up"]).spawn();
+    assert!(waiting.wait_for_line("paused").contains("public.a"));
     assert!(is_behind(job, "a"));
 
     job.steer(&["resume"]).succeeds();
-    job.assert_equal(&job.catch_up());
+    waiting.wait().succeeds();
+    job.assert_equal(&job.show());
     eventually("the lag is gone", || figure(job, "lag_seconds") == 0.0 && figure(job, "backlog_bytes") == 0.0);
     eventually("a point has it again", || job.latest_point().not_at_cut.is_empty());
 }
@@ -34,7 +36,7 @@ fn hold_the_job(job: &Job) {
     job.steer(&["pause"]).succeeds();
     job.database.execute(CHANGE_PAIR);
     job.wait_until_released();
-    job.steer(&["wait", "--caught-up"]).fails(1, "paused");
+    assert_eq!(job.show().report().status, "paused");
     assert!(is_behind(job, "a") && is_behind(job, "b"));
     job.steer(&["resume"]).succeeds();
     let outcome = job.catch_up();
@@ -122,4 +124,29 @@ fn past_the_backlog_a_paused_table_gives_up_its_changes_and_is_recopied() {
     let outcome = job.catch_up();
     job.assert_equal(&outcome);
     assert_eq!(with_event(&outcome, "recopied"), ["a"]);
+}
+
+#[test]
+fn a_job_can_be_shown_while_its_next_run_starts() {
+    let job = Job::new(PAIR).copied();
+    for _ in 0..5 {
+        let mut run = job.command("sync", &[]).spawn();
+        while run.process.is_running() {
+            assert_eq!(job.show().report().job, "job");
+        }
+        run.wait().succeeds();
+    }
+}
+
+#[test]
+fn the_lag_is_in_the_progress_lines_and_the_metrics() {
+    let (job, collector) = (Job::new(PAIR).copied(), Collector::new());
+    let follow = job.command("sync", &["--follow", "--flush-interval", "1h"]);
+    let mut following = follow.env("OTEL_EXPORTER_OTLP_ENDPOINT", &collector.endpoint).spawn();
+    job.database.execute(CHANGE_PAIR);
+    following.wait_for_line("lag");
+    interrupt(following).succeeds();
+    assert!(collector.has("lakeferry.lag.bytes") && collector.has("lakeferry.lag.seconds"));
+    // What was read but not yet cut is read again.
+    job.stream("");
 }

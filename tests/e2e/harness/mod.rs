@@ -4,6 +4,7 @@
 
 mod azurite;
 mod cluster;
+mod collector;
 mod delta;
 mod janitor;
 mod lakeferry;
@@ -20,6 +21,7 @@ mod wait;
 
 pub use self::azurite::*;
 pub use self::cluster::*;
+pub use self::collector::*;
 pub use self::delta::*;
 pub use self::lakeferry::*;
 pub use self::minio::*;
