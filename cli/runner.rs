@@ -59,6 +59,7 @@ pub async fn embedded(
 ) -> Result<JobReport> {
     let (job, attempt) = (submission.job.clone(), submission.attempt);
     let (mut coordinator, client) = start_coordinator(dir, &job).await?;
+    dir.clear_progress();
     let running = async {
         let config = lakeferry_worker::Config {
             state_dir: dir.worker(),
@@ -73,6 +74,7 @@ pub async fn embedded(
         worker.hand_in_leftovers().await?;
         // The worker starts only now, or it would take up the last attempt's tasks and options.
         client.propose(&Request::Submit(submission)).await?;
+        dir.show_progress(&look(&client, &job, false).await?);
         let done = Cancel::default();
         let mut working = tokio::spawn(worker.work(done.clone()));
         let report = tokio::select! {

@@ -1,10 +1,14 @@
 //! Where embedded jobs keep their state: a folder for each, so that different jobs can run at once.
 
 use std::path::{Path, PathBuf};
+use std::time::{Duration, Instant};
 
 use lakeferry_common::ids::JobName;
 use lakeferry_common::protocol::JobReport;
 use lakeferry_common::{ErrorKind, Result, json};
+
+/// A run that is starting has locked its state, but does not show its progress yet.
+const PROGRESS_PATIENCE: Duration = Duration::from_secs(10);
 
 pub struct StateDir(PathBuf);
 
@@ -66,9 +70,15 @@ impl JobDir {
     }
 
     pub fn jobs(&self) -> Result<Vec<JobReport>> {
-        match lakeferry_coordinator::read_jobs(&self.coordinator()) {
-            Err(error) if error.kind == ErrorKind::Busy => Ok(read_report(&self.progress()).into_iter().collect()),
-            jobs => jobs,
+        let started = Instant::now();
+        loop {
+            match lakeferry_coordinator::read_jobs(&self.coordinator()) {
+                Err(error) if error.kind == ErrorKind::Busy => match read_report(&self.progress()) {
+                    None if started.elapsed() < PROGRESS_PATIENCE => std::thread::sleep(PROGRESS_PATIENCE / 500),
+                    report => return report.map(|report| vec![report]).ok_or(error),
+                },
+                jobs => return jobs,
+            }
         }
     }
 }

@@ -49,7 +49,7 @@ pub struct Cut {
     pub oldest: Option<DateTime<Utc>>,
     /// It ends after all that was committed before this was asked.
     pub answers: Probe,
-    pub retention: Retention,
+    pub retention: Option<Retention>,
     pub news: Vec<(TableName, News)>,
 }
 

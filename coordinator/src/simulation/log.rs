@@ -2,7 +2,7 @@
 
 use lakeferry_common::ids::{CutNumber, LogPosition, Probe, StreamId};
 use lakeferry_common::job::Mode;
-use lakeferry_common::log::{LogInstant, Retention};
+use lakeferry_common::log::LogInstant;
 
 use super::*;
 
@@ -99,7 +99,7 @@ impl LogWorld {
             rows: (end - start) as u64,
             oldest: None,
             answers: if opens { Probe(0) } else { self.run().stream.as_ref().unwrap().asked },
-            retention: Retention { slot: None, publication: None, owns_slot: true, retained_bytes: 0, warning: None },
+            retention: None,
             news: news.collect(),
         };
         (0..2).for_each(|_| self.world.apply(Command::Request(Request::Seal { epoch, cut: Box::new(cut.clone()) })));

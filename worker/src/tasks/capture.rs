@@ -2,9 +2,10 @@
 
 use lakeferry_common::log::{LogReader, Resume};
 use lakeferry_common::protocol::{CaptureOrder, Outcome, Request};
-use lakeferry_common::{ErrorKind, Result};
+use lakeferry_common::{Error, ErrorKind, Result};
 
 use super::TaskContext;
+use crate::changes::backlog::Manifest;
 use crate::changes::capture::Cutter;
 use crate::changes::{log_of, log_options};
 use crate::stage::Keeper;
@@ -19,25 +20,31 @@ pub fn run(task: &TaskContext, order: &CaptureOrder) -> Result<Outcome> {
     let mut reader = log.open(&options, resume, &task.cancel)?;
 
     let retain = |retention| task.propose(&Request::Retain { epoch: task.epoch, retention });
-    let Err(error) = retain(Some(reader.retention())).and_then(|()| cut(task, &keeper, &mut cutter, &mut *reader));
+    let ended = retain(Some(reader.retention())).and_then(|()| cut(task, &keeper, &mut cutter, &mut *reader));
+    let mut retention = Some(reader.retention());
     drop(reader);
     // A job that could not even start must not leave the source keeping its log.
-    if cutter.bookmark().is_none() && matches!(error.kind, ErrorKind::Usage | ErrorKind::Failed) {
+    let has_failed = ended.as_ref().err().is_none_or(|it| matches!(it.kind, ErrorKind::Usage | ErrorKind::Failed));
+    if cutter.bookmark().is_none() && has_failed {
         match log.release(&options, &task.cancel) {
-            Ok(()) => retain(None)?,
+            Ok(()) => retention = retain(None).map(|()| None)?,
             Err(error) => tracing::debug!("cannot let go of the log: {error}"),
         }
     }
-    Err(error)
+    task.propose(&Request::Seal { epoch: task.epoch, cut: Box::new(cutter.sealed(ended?, retention)) })?;
+    Err(Error::cancelled())
 }
 
 /// The source is told to free a cut only once its manifest is stored.
+///
+/// Returns only if no table can be followed. That cut is not stored, so a slip in the job's options
+/// costs it nothing.
 fn cut(
     task: &TaskContext,
     keeper: &Keeper<'_>,
     cutter: &mut Cutter<'_>,
     reader: &mut dyn LogReader,
-) -> Result<std::convert::Infallible> {
+) -> Result<Manifest> {
     loop {
         cutter.pace.take_up_probe(reader)?;
         let bookmark = reader.read(cutter, &task.cancel)?;
@@ -45,13 +52,16 @@ fn cut(
             continue;
         }
         let (manifest, roster) = cutter.end_cut(bookmark)?;
+        if cutter.is_in_vain() {
+            return Ok(manifest);
+        }
         fail::fail_point!("cut-staged");
         task.cancel.check()?;
         keeper.seal(&manifest, roster)?;
         fail::fail_point!("cut-recorded");
         let released = reader.release(manifest.mark.position);
         fail::fail_point!("cut-released");
-        let cut = cutter.sealed(manifest, reader.retention());
+        let cut = cutter.sealed(manifest, Some(reader.retention()));
         tracing::debug!("cut {} at {} has {} changes", cut.mark.cut, cut.mark.shown, cut.rows);
         task.propose(&Request::Seal { epoch: task.epoch, cut: Box::new(cut) })?;
         released?;

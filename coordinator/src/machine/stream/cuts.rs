@@ -18,7 +18,7 @@ impl Run {
             return;
         }
         let before = stream.head.replace(mark.clone()).unwrap_or_default();
-        self.retention = Some(retention);
+        self.retention = retention;
         match opens {
             Some(_) => self.list_afresh(&mut news),
             // A capture that only ever opens has made no progress.

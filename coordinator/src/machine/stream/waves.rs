@@ -53,7 +53,10 @@ impl Run {
 
     /// How many points are to be written, and from which cut on to keep changes, if there is anything to do.
     pub fn to_record(&self) -> Option<(usize, Start)> {
-        let stream = self.stream.as_ref().filter(|stream| stream.head.is_some())?;
+        // A run that follows no table may not have stored its cut, and must leave the earlier ones be.
+        let is_followed = |table: &Table| table.following.as_ref().is_some_and(|it| it.lineage.is_some());
+        let stream =
+            self.stream.as_ref().filter(|it| !it.unrecorded.is_empty() || self.tables.iter().any(is_followed))?;
         let needy = self.tables.iter().filter(|table| !stream.gives_up(table, self.spec.log.max_backlog));
         let needed = needy.filter_map(needed_from).chain([stream.mark.next()]).min_by_key(|start| start.cut)?;
         let keep_from = if needed.cut > stream.oldest.cut { needed } else { stream.oldest };

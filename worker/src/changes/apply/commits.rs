@@ -11,7 +11,7 @@ use lakeferry_common::target::{
     Target, TargetTable, Write,
 };
 use lakeferry_common::telemetry::METRICS;
-use lakeferry_common::{Error, Result};
+use lakeferry_common::{Error, ErrorKind, Result};
 
 use super::columns::Design;
 use crate::changes::net_effect::Tally;
@@ -72,7 +72,8 @@ impl<'a> Committer<'a> {
     ) -> Result<()> {
         let Some(previous) = self.previous.filter(|_| design.differs) else { return Ok(()) };
         let (table, columns, marker) = (self.table.clone(), design.columns.clone(), self.next_marker(id, 0));
-        let commit = self.target.alter(&Alteration { table, columns, previous, marker, position }, allowance)?;
+        let alteration = Alteration { table, columns, previous, marker, position };
+        let commit = repeating(|| self.target.alter(&alteration, allowance))?;
         self.settle(commit, marker, Some(Tally::default())).map(drop)
     }
 
@@ -89,10 +90,10 @@ impl<'a> Committer<'a> {
         let write = if change.is_some() { Write::Change } else { Write::Replace };
         let batch = Batch { table, write, previous: self.previous, marker, position: Some(position), files };
         fail::fail_point!("changes-before-commit");
-        let commit = match change {
-            Some(change) => self.target.change(&batch, change, allowance)?,
-            None => self.target.commit(&batch, allowance)?,
-        };
+        let commit = repeating(|| match change {
+            Some(change) => self.target.change(&batch, change, allowance),
+            None => self.target.commit(&batch, allowance),
+        })?;
         self.settle(commit, marker, tally)
     }
 
@@ -142,4 +143,9 @@ impl<'a> Committer<'a> {
         }
         Ok(true)
     }
+}
+
+/// A commit whose reply was lost tells what it did only to a repeat of itself.
+fn repeating(commit: impl Fn() -> Result<Commit>) -> Result<Commit> {
+    commit().or_else(|error| if error.kind == ErrorKind::Passing { commit() } else { Err(error) })
 }

@@ -53,6 +53,11 @@ impl<'a> Cutter<'a> {
         self.last.as_ref().map(|last| &last.bookmark)
     }
 
+    /// Not one table can be followed, so the run is over before it has begun.
+    pub fn is_in_vain(&self) -> bool {
+        self.opens.is_some() && self.tables.are_all_refused()
+    }
+
     /// Whether a cut here would say anything.
     pub fn has_news(&self, bookmark: &Bookmark) -> bool {
         self.opens.is_some()
@@ -84,7 +89,7 @@ impl<'a> Cutter<'a> {
     }
 
     /// Starts the next cut, once this one's manifest is stored, and gives what the coordinator needs to know.
-    pub fn sealed(&mut self, manifest: Manifest, retention: Retention) -> Cut {
+    pub fn sealed(&mut self, manifest: Manifest, retention: Option<Retention>) -> Cut {
         let mark = self.last.insert(manifest).mark.clone();
         let (progress, answers) = self.pace.restart(mark.position, self.tables.has_held());
         METRICS.changes_captured.add(progress.rows, &[]);

@@ -173,6 +173,10 @@ impl<'a> Tables<'a> {
         Ok(None)
     }
 
+    pub fn are_all_refused(&self) -> bool {
+        self.encoders.is_empty() && self.held_since.is_empty() && self.order.is_first
+    }
+
     pub fn has_held(&self) -> bool {
         !self.held_since.is_empty()
     }
