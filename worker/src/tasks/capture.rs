@@ -1,7 +1,8 @@
 //! Reads the source's log, and seals one cut after another until its lease ends.
 
+use lakeferry_common::ids::Probe;
 use lakeferry_common::log::{LogReader, Resume};
-use lakeferry_common::protocol::{CaptureOrder, Outcome, Request};
+use lakeferry_common::protocol::{CaptureOrder, Cut, Outcome, Request};
 use lakeferry_common::{Error, ErrorKind, Result};
 
 use super::TaskContext;
@@ -31,7 +32,8 @@ pub fn run(task: &TaskContext, order: &CaptureOrder) -> Result<Outcome> {
             Err(error) => tracing::debug!("cannot let go of the log: {error}"),
         }
     }
-    task.propose(&Request::Seal { epoch: task.epoch, cut: Box::new(cutter.sealed(ended?, retention)) })?;
+    let cut = Cut { answers: Probe::default(), ..cutter.sealed(ended?, retention) };
+    task.propose(&Request::Seal { epoch: task.epoch, cut: Box::new(cut) })?;
     Err(Error::cancelled())
 }
 

@@ -71,7 +71,7 @@ impl Backlog {
     /// Deletes the changes of earlier cuts. The last of those keeps its manifest, which says where the log goes on.
     pub fn trim(&self, keep_from: CutNumber) -> Result<()> {
         let last = CutNumber(keep_from.0.saturating_sub(1));
-        let roster = self.manifest(last)?.and_then(|manifest| cut_of(&manifest.roster));
+        let Some(roster) = self.manifest(last)?.map(|manifest| cut_of(&manifest.roster)) else { return Ok(()) };
         self.0.delete(&|name| {
             cut_of(name).is_some_and(|cut| match name {
                 _ if name.ends_with(ROSTER) => roster.is_some_and(|roster| cut < roster),
