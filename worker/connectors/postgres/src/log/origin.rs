@@ -50,7 +50,8 @@ impl Origin {
             return Ok(origin);
         };
         Err(Error::failed(format!(
-            "the source {how} (up to {}): check its address, or copy every table from it again with `lakeferry job resync`",
+            "the source {how} (up to {}): check its address, or copy every table from it again with \
+             `lakeferry job resync`",
             bookmark.shown
         )))
     }

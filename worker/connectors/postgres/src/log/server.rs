@@ -52,7 +52,8 @@ impl Server {
                (SELECT count(*) FROM pg_get_replication_slots()) AS slots,
                current_setting('max_wal_senders')::int AS most_senders,
                (SELECT count(*) FROM pg_stat_get_wal_senders()) AS senders
-             FROM pg_database d, to_regrole('rds_replication') rds, CAST(current_setting('server_version_num') AS int) number
+             FROM pg_database d, to_regrole('rds_replication') rds,
+               CAST(current_setting('server_version_num') AS int) number
              WHERE datname = current_database()",
         )
     }

@@ -41,7 +41,8 @@ impl Slot {
     /// Columns that older versions lack are read from the row's JSON.
     pub fn query(name: &str) -> Statement {
         let query = "SELECT active, confirmed_flush_lsn - '0/0' AS confirmed, plugin, database,
-               restart_lsn IS NULL OR (more->>'wal_status' = 'lost' OR more->>'invalidation_reason' <> '') IS TRUE AS is_lost,
+               (restart_lsn IS NULL OR more->>'wal_status' = 'lost' OR more->>'invalidation_reason' <> '') IS TRUE
+                 AS is_lost,
                (more->>'two_phase')::bool IS TRUE AS is_two_phase, more->'safe_wal_size' AS safe_bytes,
                CASE WHEN NOT pg_is_in_recovery() THEN pg_current_wal_lsn() - restart_lsn END AS retained_bytes,
                pg_size_bytes(current_setting('max_slot_wal_keep_size', true)) AS most_bytes,

@@ -10,10 +10,14 @@ use serde::de::DeserializeOwned;
 use super::fault::{Fault, malformed};
 use super::inbox::{Body, Inbox};
 use super::login::{CancelKey, log_in};
+use super::pace::Pace;
 use super::patience::Patience;
 use super::statement::{Reply, Statement, fields};
 use super::stream::{Endpoint, Stream};
 use crate::location::{Settings, SslMode, TlsSettings};
+
+/// The server sends rows 8 KiB at a time.
+const PACE: Pace = Pace::new(Duration::from_millis(1), 128 << 10);
 
 pub struct Connection {
     stream: Stream,
@@ -179,7 +183,7 @@ impl Connection {
         patience: Patience<'_>,
         mut on_reply: impl FnMut(usize, Reply<'_>) -> Result<()>,
     ) -> Result<Option<Fault>> {
-        let mut pace = Pace::default();
+        let mut pace = PACE;
         let mut index = 0;
         loop {
             let message = self.inbox.next(|buffer| pace.read(|| self.stream.read(buffer, patience)))?;
@@ -256,28 +260,5 @@ fn in_statement(error: Error, statement: Option<&Statement>) -> Error {
             Error::failed(format!("{error}\n  in: {}", statement.shown()))
         }
         _ => error,
-    }
-}
-
-/// The server sends 8 KiB at a time. Waking for each costs both sides more than the rows do, so in
-/// a long result a small read is followed by a pause in which data gathers.
-#[derive(Default)]
-pub(super) struct Pace {
-    total: usize,
-    last: usize,
-}
-
-impl Pace {
-    const LONG_RESULT_BYTES: usize = 256 << 10;
-    const SMALL_READ_BYTES: usize = 128 << 10;
-    const PAUSE: Duration = Duration::from_millis(1);
-
-    pub fn read(&mut self, read: impl FnOnce() -> Result<usize>) -> Result<usize> {
-        if self.total > Self::LONG_RESULT_BYTES && self.last < Self::SMALL_READ_BYTES {
-            std::thread::sleep(Self::PAUSE);
-        }
-        self.last = read()?;
-        self.total += self.last;
-        Ok(self.last)
     }
 }

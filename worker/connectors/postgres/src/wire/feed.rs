@@ -8,14 +8,21 @@ use chrono::Utc;
 use lakeferry_common::ids::LogPosition;
 use lakeferry_common::{Context, Error, Result, lock};
 
-use super::connection::{Connection, Pace};
+use super::connection::Connection;
 use super::fault::{Fault, malformed};
 use super::inbox::{Body, Inbox};
+use super::pace::Pace;
 use super::patience::Patience;
 use crate::decode::EPOCH_MICROS;
 
 const SILENCE: Duration = Duration::from_millis(100);
 const REPLY_INTERVAL: Duration = Duration::from_secs(1);
+
+/// The server sends each message by itself, and most of its time goes on the packets. Once our window
+/// is full, its kernel gathers them into large ones, which about halves that time.
+const TCP_PACE: Pace = Pace::new(Duration::from_millis(25), 32 << 10);
+/// A Unix socket is full after a few hundred messages, however small.
+const UNIX_PACE: Pace = Pace::new(Duration::from_micros(200), 16 << 10);
 
 pub enum Event<'a> {
     /// A message of the output plugin.
@@ -44,6 +51,7 @@ impl Feed {
     /// `command` is a `START_REPLICATION`.
     pub fn start(connection: Connection, command: &str, patience: Patience<'_>) -> Result<Self, Fault> {
         let (mut connection, inbox) = connection.into_copy(command, patience)?;
+        let pace = if connection.endpoint().server.unix_socket().is_some() { UNIX_PACE } else { TCP_PACE };
         let socket = connection.stream().socket();
         socket.set_read_timeout(Some(SILENCE)).or_passing("setting a timeout")?;
         // Our replies keep TCP's keepalives from ever finding a dead server. A Unix socket refuses this.
@@ -65,7 +73,7 @@ impl Feed {
             .name("postgres-replies".into())
             .spawn(keep_replying)
             .or_passing("starting a thread")?;
-        Ok(Self { inbox, pace: Pace::default(), line, _replier: replier })
+        Ok(Self { inbox, pace, line, _replier: replier })
     }
 
     #[inline]
@@ -107,9 +115,7 @@ impl Feed {
         patience.check()?;
         let mut line = lock(&self.line);
         let count = self.inbox.fill(|buffer| self.pace.read(|| line.connection.stream().read_briefly(buffer)))?;
-        if count == 0 {
-            self.pace = Pace::default();
-        }
+
         // If this fails, what is left to read says why.
         let _ = line.reply_if_due();
         Ok(count)

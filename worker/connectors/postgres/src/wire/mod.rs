@@ -10,6 +10,7 @@ mod feed;
 mod hosts;
 mod inbox;
 mod login;
+mod pace;
 mod patience;
 mod statement;
 mod stream;

@@ -67,8 +67,8 @@ fn check_generated(leaf: &Member, inspected: &Inspected, publication: &Publicati
         (Some(key), _) if unsent.any(|column| key.numbers.contains(&column.number)) => match version {
             18.. => publish_generated(publication),
             _ => format!(
-                "its key has a generated column, which the log leaves out: as its owner, run ALTER TABLE {name} REPLICA \
-                 IDENTITY FULL;"
+                "its key has a generated column, which the log leaves out: as its owner, run ALTER TABLE {name} \
+                 REPLICA IDENTITY FULL;"
             ),
         },
         _ => return Ok(()),

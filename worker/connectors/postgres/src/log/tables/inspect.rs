@@ -125,7 +125,8 @@ pub fn inspect(
                attgenerated = 's' AS is_stored_generated, attgenerated = 'v' AS is_virtual,
                CASE WHEN attgenerated <> '' THEN json_build_array(
                  encode(sha256(textsend(regexp_replace(adbin, ':location -?\\d+', '', 'g'))), 'hex'),
-                 ARRAY(SELECT DISTINCT found[1]::int2 FROM regexp_matches(adbin, ':varattno (\\d+)', 'g') found ORDER BY 1))
+                 ARRAY(SELECT DISTINCT found[1]::int2 FROM regexp_matches(adbin, ':varattno (\\d+)', 'g') found
+                       ORDER BY 1))
                END AS generation
              FROM pg_attribute a LEFT JOIN pg_attrdef d ON adrelid = attrelid AND adnum = attnum
              WHERE attrelid = c.oid AND attnum > 0 ORDER BY attnum) a) AS columns,
@@ -133,7 +134,8 @@ pub fn inspect(
                'operators', ARRAY(
                  SELECT format('OPERATOR(%s.%s)', oprnamespace::regnamespace, oprname)
                  FROM unnest(indclass::oid[]) WITH ORDINALITY class (oid, place) JOIN pg_opclass USING (oid)
-                 JOIN pg_amop ON (amopfamily, amoplefttype, amoprighttype, amopstrategy) = (opcfamily, opcintype, opcintype, 3)
+                 JOIN pg_amop ON amopfamily = opcfamily AND amopstrategy = 3
+                   AND amoplefttype = opcintype AND amoprighttype = opcintype
                  JOIN pg_operator o ON o.oid = amopopr ORDER BY place))
              FROM pg_index, LATERAL (SELECT (indkey::int2[])[0:indnkeyatts - 1] AS numbers) key
              WHERE indrelid = c.oid AND indisunique AND indimmediate AND indisvalid AND indpred IS NULL

@@ -202,7 +202,8 @@ mod tests {
             let shapes = history(&steps);
             let newest = &shapes[shapes.len() - 1];
             for at in 3..shapes.len() {
-                let right: Vec<_> = shapes[at].columns.iter().map(|column| newest.column(column.number).map_or(0, |is| is.number)).collect();
+                let number = |column: &Attribute| newest.column(column.number).map_or(0, |is| is.number);
+                let right: Vec<_> = shapes[at].columns.iter().map(number).collect();
                 match read(&shapes, at) {
                     Some(numbers) => prop_assert_eq!(numbers, right, "after step {}", at - 3),
                     None => prop_assert!(!newest.dropped.is_empty()),

@@ -180,8 +180,8 @@ impl Setting<'_> {
             let fixes: Vec<_> = foreign.map(fix).collect();
             if !fixes.is_empty() {
                 return Err(Error::failed(format!(
-                    "only its owner may publish it: name a publication that has it with --publication, make this role a \
-                     member of its owner, or run {}",
+                    "only its owner may publish it: name a publication that has it with --publication, make this \
+                     role a member of its owner, or run {}",
                     fixes.join(" ")
                 )));
             }
@@ -198,7 +198,8 @@ impl Setting<'_> {
         } else if let Some(entry) = narrowed {
             let [remove, add] = ["DROP", "ADD"].map(|verb| publication.alter(verb, std::iter::once(&*entry.name)));
             format!(
-                "the publication {name} has only some of its rows or columns: as the owner of both, run {remove}; {add};"
+                "the publication {name} has only some of its rows or columns: as the owner of both, run \
+                 {remove}; {add};"
             )
         } else if publication.is_via_root && self.covers(table.root().1.lineage.get(1..).unwrap_or_default()) {
             format!(
