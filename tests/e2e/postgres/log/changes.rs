@@ -41,8 +41,9 @@ fn values_are_as_in_a_copy_whatever_the_databases_settings() {
         }
         let mut follower = following(&database);
         database.execute(
-            "INSERT INTO t VALUES (1, '\\x00ff', '{\"\\\\x01\",NULL}', -1234.5, '{1,2.25}', 1.1, 1e-310, '0044-03-15 BC',
-               '2020-01-01 01:02:03.000004+05:45', '{infinity,2001-02-03}', '1 mon -2 days 3s', 't', 4294967295, true, 'a'),
+            "INSERT INTO t VALUES (1, '\\x00ff', '{\"\\\\x01\",NULL}', -1234.5, '{1,2.25}', 1.1, 1e-310,
+               '0044-03-15 BC', '2020-01-01 01:02:03.000004+05:45', '{infinity,2001-02-03}', '1 mon -2 days 3s', 't',
+               4294967295, true, 'a'),
              (2, '', '{}', 0, '{}', 'NaN', '-0', 'infinity', '-infinity', NULL, '0', NULL, 0, false, '')",
         );
         follower.assert_copies(&[]);
@@ -79,7 +80,8 @@ fn generated_columns_are_right_with_large_inputs_and_without_a_key() {
         CREATE FUNCTION half(int) RETURNS int IMMUTABLE LANGUAGE sql AS 'SELECT inner_half($1)';
         CREATE TABLE t (id int PRIMARY KEY, n int, a text, b text,
           one int GENERATED ALWAYS AS (half(length(a))) STORED, two text GENERATED ALWAYS AS (md5(a || b)) STORED,
-          mixed numeric(8,1) GENERATED ALWAYS AS (length(a) / 7.0 + n) STORED, fixed bool GENERATED ALWAYS AS (true) STORED);
+          mixed numeric(8,1) GENERATED ALWAYS AS (length(a) / 7.0 + n) STORED,
+          fixed bool GENERATED ALWAYS AS (true) STORED);
         ALTER TABLE t ALTER a SET STORAGE EXTERNAL, ALTER b SET STORAGE EXTERNAL;
         INSERT INTO t SELECT g, 0, repeat('a', 5000), repeat('b', 5000) FROM generate_series(1, 4) g;
         CREATE TABLE keyless (n int, twice int GENERATED ALWAYS AS (n * 2) STORED);
@@ -134,7 +136,8 @@ fn a_value_with_no_utf8_form_stops_only_its_table() {
     for (encoding, bad) in [("WIN1252", "81"), ("SQL_ASCII", "ff")] {
         let database = server(false).database_with(&format!("TEMPLATE template0 ENCODING '{encoding}'"));
         database.execute(
-            "CREATE TABLE bad (id int PRIMARY KEY, v text); CREATE TABLE \"gööd\" (id int PRIMARY KEY, \"é\" text[])",
+            "CREATE TABLE bad (id int PRIMARY KEY, v text);
+             CREATE TABLE \"gööd\" (id int PRIMARY KEY, \"é\" text[])",
         );
         let mut follower = following(&database);
         database.execute(&format!("INSERT INTO bad VALUES (1, convert_from('\\x{bad}', '{encoding}'))"));

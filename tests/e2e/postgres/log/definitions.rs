@@ -77,13 +77,15 @@ fn so_do_partitions_that_were_empty_when_they_came() {
         (PARTED, "CREATE TABLE @_4 PARTITION OF @ FOR VALUES FROM (100) TO (200); INSERT INTO @ VALUES (100, 1)"),
         (
             PARTED,
-            "CREATE TABLE @_4 (n int, id int NOT NULL); ALTER TABLE @ ATTACH PARTITION @_4 DEFAULT | INSERT INTO @ VALUES (100, 1)",
+            "CREATE TABLE @_4 (n int, id int NOT NULL); ALTER TABLE @ ATTACH PARTITION @_4 DEFAULT
+             | INSERT INTO @ VALUES (100, 1)",
         ),
         (PARTED, "~; TRUNCATE @; INSERT INTO @ VALUES (1, 1), (5, 5); VACUUM FULL @; UPDATE @ SET id = 9 WHERE id = 1"),
         (PARTED, "~; ALTER TABLE @ ADD a int DEFAULT 3; ~; ALTER TABLE @ RENAME n TO m; ~"),
         (
             PARTED_KEYLESS,
-            "CREATE TABLE @_2 PARTITION OF @ DEFAULT; ALTER TABLE @_2 REPLICA IDENTITY FULL | INSERT INTO @ VALUES (100, 1)",
+            "CREATE TABLE @_2 PARTITION OF @ DEFAULT; ALTER TABLE @_2 REPLICA IDENTITY FULL
+             | INSERT INTO @ VALUES (100, 1)",
         ),
     ];
     check(&cases, false, 13);
@@ -120,12 +122,14 @@ fn what_changes_rows_without_a_word_in_the_log_is_recopied_once() {
         (PARTED, "ALTER TABLE @_2 DETACH PARTITION @_3; DELETE FROM @_3; ALTER TABLE @_2 ATTACH PARTITION @_3 DEFAULT"),
         (
             PARTED,
-            "BEGIN; CREATE TABLE @_4 (LIKE @); INSERT INTO @_4 VALUES (100, 1); ALTER TABLE @ ATTACH PARTITION @_4 DEFAULT; COMMIT",
+            "BEGIN; CREATE TABLE @_4 (LIKE @); INSERT INTO @_4 VALUES (100, 1);
+             ALTER TABLE @ ATTACH PARTITION @_4 DEFAULT; COMMIT",
         ),
         (PARTED, "ALTER TABLE @ ALTER n TYPE int USING -n"),
         (
             PARTED_KEYLESS,
-            "CREATE TABLE @_2 PARTITION OF @ DEFAULT; ALTER TABLE @_2 REPLICA IDENTITY FULL; INSERT INTO @ VALUES (100, 1)",
+            "CREATE TABLE @_2 PARTITION OF @ DEFAULT; ALTER TABLE @_2 REPLICA IDENTITY FULL;
+             INSERT INTO @ VALUES (100, 1)",
         ),
     ];
     check(&cases, true, 12);

@@ -56,7 +56,8 @@ fn a_table_without_an_identity_is_not_published_until_it_has_one() {
 fn what_has_no_log_is_refused() {
     let setup = "CREATE UNLOGGED TABLE fast (id int PRIMARY KEY); CREATE VIEW view AS SELECT 1;
         CREATE MATERIALIZED VIEW stored AS SELECT 1;
-        CREATE TABLE virtual (n int, twice int GENERATED ALWAYS AS (n * 2) VIRTUAL); ALTER TABLE virtual REPLICA IDENTITY FULL";
+        CREATE TABLE virtual (n int, twice int GENERATED ALWAYS AS (n * 2) VIRTUAL);
+        ALTER TABLE virtual REPLICA IDENTITY FULL";
     let database = database_on(server(false), setup);
     let mut follower = Follower::new(&database.url);
     follower.model.chosen = Some(vec!["fast", "view", "stored", "virtual"]);

@@ -52,7 +52,10 @@ fn a_reader_that_is_not_reading_keeps_replying() {
     let database = database_on(server(false), SETUP);
     let _follower = following(&database);
     let replied = || {
-        database.value("SELECT reply_time FROM pg_stat_replication JOIN pg_stat_activity USING (pid) WHERE datname = current_database()")
+        database.value(
+            "SELECT reply_time FROM pg_stat_replication JOIN pg_stat_activity USING (pid)
+             WHERE datname = current_database()",
+        )
     };
     std::thread::sleep(Duration::from_millis(100));
     let first = replied();
