@@ -21,10 +21,10 @@ fn script(cases: &[PathBuf], name: &str) -> String {
 }
 
 #[track_caller]
-fn check(job: &Job, cases: &[PathBuf]) {
+fn check(job: &Job, cases: &[PathBuf]) -> Outcome {
     let outcome = job.change(&script(cases, "changes.sql"));
-    job.assert_equal_in(Engine::DuckDb, &outcome);
     assert_only_streamed(&outcome, &RECOPIED);
+    outcome
 }
 
 /// Alone, so that no other table's changes make the job look at the catalog.
@@ -41,7 +41,7 @@ fn all_cases_with_a_cut_for_each_transaction() {
     let job = Job::new(&script(&cases(), "setup.sql")).with(&["--batch-rows", "1"]);
     job.database.execute(&format!("ALTER DATABASE {} SET logical_decoding_work_mem = '64kB'", job.database.name));
     let job = job.copied();
-    check(&job, &cases());
+    job.assert_equal_in(Engine::DuckDb, &check(&job, &cases()));
     assert!(job.stream("").report().tables.iter().all(|table| table.counts() == [0; 3]));
 }
 
@@ -62,7 +62,7 @@ fn all_cases_followed_statement_by_statement() {
         }
     }
     let outcome = interrupt(following).succeeds();
-    ENGINES.into_iter().for_each(|engine| job.assert_equal_in(engine, &outcome));
+    job.assert_equal(&outcome);
     // For a moment, two partitions are tables of their own.
     assert_only_streamed(&outcome, &[RECOPIED, ["part_log_3", "part_log_5"]].concat());
 }

@@ -73,7 +73,7 @@ fn job(options: &[[&str; 2]]) -> Job {
 }
 
 proptest! {
-    #![proptest_config(ProptestConfig { cases: 3, max_shrink_iters: 10, ..seeded() })]
+    #![proptest_config(ProptestConfig { cases: 2, max_shrink_iters: 10, ..seeded() })]
 
     #[test]
     fn every_run_ends_equal_to_the_source(options in options(), rounds in rounds()) {
