@@ -45,3 +45,10 @@ pub fn slot_left_behind(log: &LogReport, drop: &str) -> Option<String> {
         ByteSize(retention.retained_bytes)
     ))
 }
+
+pub fn earlier_slot(slot: &str) -> String {
+    format!(
+        "note: with an earlier target or options the job made the replication slot {slot}. Unless it has been dropped, \
+         it retains log: `lakeferry drop` with that run's SOURCE, TARGET and --name frees it"
+    )
+}

@@ -100,6 +100,7 @@ impl Narrator {
         errors.for_each(|error| note(&format!("error: {error}")));
         let drop = self.drop_command.clone().unwrap_or_else(|| format!("lakeferry drop --name '{}'", report.job));
         report.cdc.iter().filter_map(|log| log::slot_left_behind(log, &drop)).for_each(|line| note(&line));
+        report.left_slots.iter().for_each(|slot| note(&log::earlier_slot(slot)));
         if report.status == Status::Interrupted {
             note("interrupted: run the same command again to resume");
         } else if report.resumable && self.purpose == Purpose::Sync && report.cdc.is_none() {

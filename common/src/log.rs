@@ -12,7 +12,7 @@ use crate::ids::{ColumnId, Digest, JobName, LogPosition, RunId};
 use crate::json::Opaque;
 use crate::rows::Rows;
 use crate::schema::{Column, TableName};
-use crate::source::{Listed, Snapshot, SourceTable};
+use crate::source::{Filter, Listed, Snapshot, SourceTable};
 use crate::target::ColumnIndex;
 use crate::{Cancel, Error, Result};
 
@@ -148,6 +148,8 @@ pub struct Progress {
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Followed {
     pub table: SourceTable,
+    /// Differs for a table that was made anew, whose column ids start over.
+    pub origin: Digest,
     /// The columns by which the log names a row, which no two rows share even for a moment. If there
     /// are none, `has_whole_rows` is true.
     pub key: Vec<String>,
@@ -171,9 +173,13 @@ pub trait Changes {
     /// Pushes the rows, in these columns as for a scan. It may be called again with other types.
     ///
     /// Gives the row and the column of each value that the log left out because it did not change, by
-    /// rising row. NULL is pushed in its place. No key is ever left out, and nothing that an old image
-    /// had. With `look_up`, the others are read from the table as it is now, if their row is still there.
-    fn read(&mut self, columns: &[Column], look_up: bool, rows: &mut Rows<'_>) -> Result<Vec<(usize, ColumnIndex)>>;
+    /// rising row. What was looked up is pushed in its place, or else NULL. No key is ever left out, and
+    /// nothing that an old image had. Fails with `Busy` if it must read the table, and that is locked.
+    fn read(&mut self, columns: &[Column], rows: &mut Rows<'_>) -> Result<Vec<(usize, ColumnIndex)>>;
+
+    /// Reads what the log left out of these columns from the table as it is now, for each row that is still
+    /// there and matches the filter. Gives those rows, in order. Fails with `Busy` if the table is locked.
+    fn look_up(&mut self, columns: &[String], filter: &Filter) -> Result<Vec<usize>>;
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

@@ -52,6 +52,9 @@ pub struct JobReport {
     pub tables: Vec<TableReport>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub cdc: Option<LogReport>,
+    /// Slots that the job made under earlier options, and no longer reads.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub left_slots: Vec<String>,
     /// What `plan` found that the source as a whole lacks.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub missing: Vec<String>,

@@ -76,7 +76,7 @@ pub struct Lineage {
     pub stream: StreamId,
     /// The source columns that its rows are matched by. Without any, it is a multiset.
     pub key: Vec<String>,
-    /// The user named the key, so nothing proves it unique.
+    /// The user named the key, so rows may share it.
     pub is_key_claimed: bool,
     /// The columns that the job leaves out, whatever they come to be named.
     pub excluded: Vec<ColumnId>,

@@ -79,6 +79,7 @@ pub struct Rows<'a> {
     unfit_counts: Vec<u64>,
     unnamed: Vec<Unnamed>,
     tally: RowTally,
+    is_idle: &'a dyn Fn(usize, usize) -> bool,
 }
 
 impl<'a> Rows<'a> {
@@ -104,7 +105,13 @@ impl<'a> Rows<'a> {
             unfit_counts: vec![0; columns.len()],
             unnamed: Vec::new(),
             tally: RowTally::default(),
+            is_idle: &|_, _| false,
         }
+    }
+
+    /// The caller will throw away the values at these rows and columns, so they need not fit.
+    pub fn ignoring(self, is_idle: &'a dyn Fn(usize, usize) -> bool) -> Self {
+        Self { is_idle, ..self }
     }
 
     #[inline(always)]
@@ -153,6 +160,9 @@ impl<'a> Rows<'a> {
 
     #[cold]
     fn note_unfit(&mut self, column: usize, why: Unfit, value: Value<'_>) {
+        if (self.is_idle)(self.tally.rows as usize + self.batch_rows, column) {
+            return;
+        }
         self.unfit_counts[column] += 1;
         if self.unfit_counts[column] == 1 {
             let text = shorten(&value.to_string());

@@ -149,7 +149,7 @@ impl State {
             }
             Request::Retain { epoch, retention } => {
                 if let Some(job) = self.find(|run| run.leases.contains_key(&epoch)) {
-                    self.change(&job, now, effects, |run| run.retention = retention);
+                    self.change(&job, now, effects, |run| run.retain(retention));
                 }
             }
             Request::Seal { epoch, cut } => {

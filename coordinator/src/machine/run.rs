@@ -37,6 +37,9 @@ pub struct Run {
     pub stream: Option<Stream>,
     /// What the source keeps for the job, as this run or an earlier one last heard.
     pub retention: Option<Retention>,
+    /// Slots that the job made under earlier options. Nothing tells when someone drops them.
+    #[serde(default)]
+    pub left_slots: BTreeSet<String>,
     /// Tables that the next capture starts afresh, in this run or a later one. No pattern means all.
     pub resync: Option<Vec<Pattern>>,
     /// It drops the job, and the source may still keep its log.
@@ -79,6 +82,7 @@ impl Run {
         Self {
             stream: (purpose == Purpose::Sync && spec.follows_log()).then(Stream::new),
             retention: None,
+            left_slots: BTreeSet::new(),
             resync: None,
             must_release: purpose == Purpose::Drop,
             missing: Vec::new(),
@@ -107,6 +111,7 @@ impl Run {
         let mut last = std::mem::replace(self, next);
         let resumable = last.end.is_some_and(|end| end.resumable);
         (self.retention, self.resync) = (last.retention.take(), last.resync.take());
+        self.left_slots = std::mem::take(&mut last.left_slots);
         if self.info.purpose == Purpose::Drop {
             let has_followed = self.retention.is_some() || last.spec.follows_log() || self.spec.follows_log();
             self.must_release = has_followed || last.must_release;

@@ -45,6 +45,7 @@ pub fn job_report(state: &State, presence: &Presence, name: &JobName, now: DateT
         resumable: run.end.is_some_and(|end| end.resumable),
         tables,
         cdc: log_report(run, presence, now),
+        left_slots: run.left_slots.iter().cloned().collect(),
         missing: run.missing.clone(),
         waiting: held_up_by(state, run).filter(|_| run.end.is_none()),
         error: run.error.as_ref().map(ToString::to_string),

@@ -1,7 +1,7 @@
 //! Changes as arrays: the row's columns, and after them four that say what happened to it.
 //!
 //! An update that changes its key is a `Before` and then an `Insert`, which may leave values out.
-//! So is each update of a table without a key. Any other update has no `Before`.
+//! So is each update of a multiset. Any other update has no `Before`.
 
 use std::sync::Arc;
 
@@ -16,7 +16,19 @@ use lakeferry_common::{Context, Error, Result};
 /// In a stored batch, the row's own columns are named by their ids.
 pub const HEAD_COLUMNS: [&str; 4] = ["operation", "position", "time", "omitted"];
 
-/// `omitted` is NULL, or the ids of the columns that a row leaves out, four bytes each.
+/// What becomes of a row that leaves values out, if the table does not have them. The numbers are stored.
+#[derive(Clone, Copy, PartialEq, Eq)]
+#[repr(u8)]
+pub enum Fallback {
+    /// Only a copy can tell.
+    Unknown = 0,
+    /// It has values that were read from the source a little later.
+    Own = 1,
+    /// It had left the source or the filter by then, so it can be left out.
+    Gone = 2,
+}
+
+/// `omitted` is NULL, or a row's [`Fallback`] and then the ids of the columns that it leaves out, four bytes each.
 pub fn head_columns(heads: &[Head], omitted: Option<BinaryArray>) -> [ArrayRef; 4] {
     [
         Arc::new(UInt8Array::from_iter_values(heads.iter().map(|head| head.operation as u8))),
@@ -26,8 +38,8 @@ pub fn head_columns(heads: &[Head], omitted: Option<BinaryArray>) -> [ArrayRef; 
     ]
 }
 
-pub fn encode_omitted(ids: impl Iterator<Item = ColumnId>) -> Vec<u8> {
-    ids.flat_map(|id| id.0.to_le_bytes()).collect()
+pub fn encode_omitted(fallback: Fallback, ids: impl Iterator<Item = ColumnId>) -> Vec<u8> {
+    std::iter::once(fallback as u8).chain(ids.flat_map(|id| id.0.to_le_bytes())).collect()
 }
 
 /// The last four columns of some changes.
@@ -78,7 +90,12 @@ impl<'a> Heads<'a> {
 
     pub fn omitted(&self, row: usize) -> impl Iterator<Item = ColumnId> + use<'a> {
         let bytes = if self.omits(row) { self.omitted.value(row) } else { &[] };
-        bytes.as_chunks().0.iter().map(|id| ColumnId(u32::from_le_bytes(*id)))
+        bytes.get(1..).unwrap_or_default().as_chunks().0.iter().map(|id| ColumnId(u32::from_le_bytes(*id)))
+    }
+
+    pub fn fallback(&self, row: usize) -> Fallback {
+        let is_its = |fallback: &Fallback| self.omitted.value(row).first() == Some(&(*fallback as u8));
+        [Fallback::Own, Fallback::Gone].into_iter().find(is_its).unwrap_or(Fallback::Unknown)
     }
 
     /// Whether the row is a `Before` whose values the next row needs.

@@ -24,15 +24,15 @@ pub fn choose_tables(job: &JobSpec, listed: &[Listed]) -> Result<Vec<TableName>>
         let near = suggestion(idle.as_str(), names.iter().map(String::as_str));
         return Err(Error::usage(format!("no table matches '{}'{near}", idle.as_str())));
     }
-    let chosen = match_tables(job, listed)?;
+    let chosen = match_tables(job, listed);
     if chosen.is_empty() {
         let why = if job.exclude.is_empty() { "the source has none" } else { "--exclude leaves none" };
         return Err(Error::usage(format!("there is no table to copy: {why}")));
     }
-    Ok(chosen)
+    clashes(job, &chosen).into_iter().next().map_or(Ok(chosen), |(_, error)| Err(error))
 }
 
-pub fn match_tables(job: &JobSpec, listed: &[Listed]) -> Result<Vec<TableName>> {
+pub fn match_tables(job: &JobSpec, listed: &[Listed]) -> Vec<TableName> {
     let matches = |patterns: &[Pattern], name: &TableName| patterns.iter().any(|pattern| pattern.matches(name));
     let wanted = |table: &&Listed| match &table.kind {
         TableKind::Table => job.tables.is_empty() || matches(&job.tables, &table.name),
@@ -42,25 +42,25 @@ pub fn match_tables(job: &JobSpec, listed: &[Listed]) -> Result<Vec<TableName>> 
         }
     };
     let chosen = listed.iter().filter(wanted).map(|table| table.name.clone());
-    let chosen: Vec<_> = chosen.filter(|name| !matches(&job.exclude, name)).collect();
-    check_targets_differ(job, &chosen)?;
-    Ok(chosen)
+    chosen.filter(|name| !matches(&job.exclude, name)).collect()
 }
 
-fn check_targets_differ(job: &JobSpec, tables: &[TableName]) -> Result<()> {
-    let mut taken = BTreeMap::new();
+/// The tables whose target an earlier one has.
+pub fn clashes(job: &JobSpec, tables: &[TableName]) -> Vec<(TableName, Error)> {
+    let (mut taken, mut clashes) = (BTreeMap::new(), Vec::new());
     for table in tables {
         let target = job.options_for(table).target_name(table);
         // Its file systems take two spellings for one directory.
         let fold = |name: &String| if cfg!(target_os = "macos") { name.to_lowercase() } else { name.clone() };
-        if let Some(other) = taken.insert((fold(&target.schema), fold(&target.table)), table) {
-            return Err(Error::usage(format!(
+        let other = *taken.entry((fold(&target.schema), fold(&target.table))).or_insert(table);
+        if other != table {
+            clashes.push((table.clone(), Error::usage(format!(
                 "{other} and {table} would both be copied to {target}: give one a target_schema or target_table of its \
                  own in a job file, or leave it out"
-            )));
+            ))));
         }
     }
-    Ok(())
+    clashes
 }
 
 /// A column that an option names must be in at least one of the tables that the option applies to.

@@ -1,7 +1,7 @@
 //! Reads the source's log, and seals one cut after another until its lease ends.
 
 use lakeferry_common::ids::Probe;
-use lakeferry_common::log::{LogReader, Resume};
+use lakeferry_common::log::{LogOptions, LogReader, Resume};
 use lakeferry_common::protocol::{CaptureOrder, Cut, Outcome, Request};
 use lakeferry_common::{Error, ErrorKind, Result};
 
@@ -73,6 +73,8 @@ fn cut(
 /// For `drop`. A capture whose lease has just ended may take a moment to let go.
 pub fn release(task: &TaskContext) -> Result<Outcome> {
     let (source, options) = (task.source()?, log_options(&task.job, task.run.id, &task.worker.budget));
+    // The job may have made its own before it was given these.
+    let options = LogOptions { slot: None, publication: None, ..options };
     let released = source.log().map_or(Ok(()), |log| log.release(&options, &task.cancel));
     released.map(|()| Outcome::Finished).map_err(|error| error.context("letting go of the source's log"))
 }

@@ -3,6 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use lakeferry_common::ids::TableId;
+use lakeferry_common::log::Retention;
 use lakeferry_common::protocol::{Cut, Event, EventKind, News, Start};
 use lakeferry_common::schema::TableName;
 
@@ -11,6 +12,15 @@ use crate::machine::retry::Retry;
 use crate::machine::{Assignment, Phase, Run, Table};
 
 impl Run {
+    /// A job that is given another target or slot leaves the slot that it had made.
+    pub(in crate::machine) fn retain(&mut self, retention: Option<Retention>) {
+        let earlier = std::mem::replace(&mut self.retention, retention);
+        if let Some(now) = &self.retention {
+            self.left_slots.extend(earlier.filter(|earlier| earlier.owns_slot).and_then(|earlier| earlier.slot));
+            self.left_slots.retain(|slot| Some(slot) != now.slot.as_ref());
+        }
+    }
+
     pub(in crate::machine) fn seal(&mut self, cut: Cut) {
         let Cut { mark, opens, rows, oldest, answers, retention, mut news } = cut;
         let Some(stream) = &mut self.stream else { return };

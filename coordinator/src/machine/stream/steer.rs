@@ -29,7 +29,11 @@ impl Run {
                 }
             }
             Steer::Resync(patterns) => {
-                self.matching(&patterns)?;
+                let is_followed = |id: &TableId| self.spec.options_for(&self.tables[id.0 as usize].name).follows_log();
+                let meant = self.matching(&patterns)?;
+                if !meant.is_empty() && !meant.iter().any(is_followed) {
+                    return Err(Error::usage("none of those tables has --mode cdc: each run copies them"));
+                }
                 self.resync = Some(match self.resync.take() {
                     Some(earlier) if earlier.is_empty() || patterns.is_empty() => Vec::new(),
                     earlier => [earlier.unwrap_or_default(), patterns].concat(),

@@ -9,7 +9,7 @@ use lakeferry_common::ids::{ColumnId, LogPosition};
 use lakeferry_common::log::{Changes, Followed, LogSink, LogSource, Operation, Progress};
 use lakeferry_common::rows::{OnUnfit, RowRules, Rows};
 use lakeferry_common::schema::{Column, ColumnType, TableName};
-use lakeferry_common::source::{Listed, SourceTable, TableKind};
+use lakeferry_common::source::{Filter, Listed, SourceTable, TableKind};
 use lakeferry_common::{Error, Result};
 
 /// Each value as its closest type and as text. NULL has no entry.
@@ -112,7 +112,12 @@ impl LogSink for Sink<'_> {
         let Some(table) = self.model.tables.get_mut(name) else { return Ok(()) };
         let mut left_out = Vec::new();
         let read = |columns: &[Column], rows: &mut Rows<'_>| {
-            changes.read(columns, self.model.looks_up, rows).map(|found| left_out = found)
+            let names: Vec<_> = columns.iter().map(|column| column.name.clone()).collect();
+            let any = Filter { text: "true".into(), now: Default::default() };
+            let found = if self.model.looks_up { changes.look_up(&names, &any)? } else { Vec::new() };
+            left_out = changes.read(columns, rows)?;
+            left_out.retain(|(row, _)| !found.contains(row));
+            Ok(())
         };
         match rows_of(&table.followed.table, &table.ids, read) {
             Ok(rows) if table.position >= table.followed.since => table.apply(changes, rows, &left_out),

@@ -1,7 +1,7 @@
 //! The SQL that picks a scan's rows, or a part of them.
 
 use lakeferry_common::Result;
-use lakeferry_common::source::Scan;
+use lakeferry_common::source::{Filter, Scan, SourceColumn};
 use lakeferry_sql::{Dialect, Predicate};
 use serde::{Deserialize, Serialize};
 
@@ -51,7 +51,7 @@ impl Part {
                 conditions.extend(bound.map(|bound| format!("{} {operator} {bound}", quoted(column))));
             }
         }
-        let render = |filter| Predicate::parse(filter)?.render(Dialect::Postgres, &scan.table.columns);
+        let render = |filter| condition(filter, &scan.table.columns);
         if let Some(filter) = &scan.filter {
             conditions.push(format!("({})", render(filter)?));
         }
@@ -71,6 +71,10 @@ impl Part {
         }
         Ok(sql)
     }
+}
+
+pub fn condition(filter: &Filter, columns: &[SourceColumn]) -> Result<String> {
+    Predicate::parse(filter)?.render(Dialect::Postgres, columns)
 }
 
 /// Children by inheritance are tables of their own, so their rows are left out.

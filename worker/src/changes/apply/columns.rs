@@ -121,7 +121,7 @@ impl Design {
             ids: self.ids.clone(),
             width: self.width(),
             key: key.iter().filter_map(|id| self.ids.iter().position(|other| other == id)).collect(),
-            checks_key: is_key_claimed,
+            is_multiset: key.is_empty() || is_key_claimed,
             deletes: self.deletes,
             has_read_all: self.deletes != Deletes::Hard,
             is_copy: false,

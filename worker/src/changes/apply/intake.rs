@@ -64,10 +64,10 @@ impl<'a> Intake<'a> {
         self.member.columns.iter().map(wanted).collect()
     }
 
-    /// Text that is made here must be the source's own.
+    /// A list that becomes text here must read as the source's own text of it does.
     pub fn check_widening(&self, design: &Design) -> Result<(), Setback> {
         let is_remade = |(from, to): &(&LogColumn, &_)| {
-            let is_widened = from.column.ty != ColumnType::Text && **to == ColumnType::Text;
+            let is_widened = matches!(from.column.ty, ColumnType::List(_)) && **to == ColumnType::Text;
             is_widened && self.member.followed.with_own_text.contains(&from.column.name)
         };
         let mut columns = self.member.columns.iter().zip(design.columns.iter().map(|(column, _)| &column.ty));

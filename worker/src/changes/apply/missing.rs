@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 
 use arrow::array::{Array, AsArray};
 use lakeferry_common::batches::Spill;
+use lakeferry_common::batches::keys::KeyIndex;
 use lakeferry_common::ids::{BatchId, Digest};
 use lakeferry_common::protocol::{Event, EventKind};
 use lakeferry_common::schema::ColumnType;
@@ -13,7 +14,8 @@ use lakeferry_common::{Error, Result, json};
 
 use super::commits::Committer;
 use crate::changes::backlog::MISSING;
-use crate::changes::net_effect::{Rules, show_key};
+use crate::changes::net_effect::Rules;
+use crate::changes::rows::pick;
 
 pub fn repaired(rules: &Rules, table: &TargetTable, missing: &Spill) -> Result<Event> {
     let message =
@@ -49,6 +51,7 @@ pub fn stop(committer: &Committer<'_>, rules: &Rules, table: &TargetTable, missi
 
 fn first(rules: &Rules, table: &TargetTable, missing: &Spill) -> Result<String> {
     let Some(columns) = missing.batches().next().filter(|_| !rules.key.is_empty()) else { return Ok(String::new()) };
-    let names: Vec<_> = rules.key.iter().map(|place| table.columns[*place].name.as_str()).collect();
-    Ok(format!("; the first has {}={}", names.join(", "), show_key(rules, &columns?, 0)?))
+    let mut keys = KeyIndex::exact(0);
+    keys.insert(&pick(&columns?, &rules.key))?;
+    Ok(format!("; the first has {}", keys.show(0, rules.key.iter().map(|place| table.columns[*place].name.as_str()))?))
 }

@@ -104,7 +104,7 @@ impl Follower<'_> {
             fail::fail_point!("changes-altered", design.differs, |_| Ok(()));
             let rules = design.rules(&member.key, member.is_key_claimed);
             let changes = intake.read(&design, allowance)?;
-            let expects_rows = member.filtered_by.is_none();
+            let expects_rows = !intake.pieces().any(|piece| piece.guesses);
             net::Application { design: &design, rules, expects_rows, position: at(span.mark.position), allowance }
                 .commit(&mut committer, &changes, events)
         })?;

@@ -33,6 +33,9 @@ pub struct Piece {
     pub last: Option<LogPosition>,
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub has_fill: bool,
+    /// Some of its updates and deletes may be of rows that the filter had kept out of the table.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub guesses: bool,
     /// Columns that are text here, or had values replaced, as `--on-unfit` asks.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub unfit: Vec<(ColumnId, UnfitColumn)>,

@@ -16,8 +16,10 @@ pub struct Entry {
     pub name: TableName,
     /// Of the job's options that its rows depend on.
     pub options: Digest,
-    /// The columns that those leave out.
-    pub excluded: Vec<ColumnId>,
+    /// The columns that `--exclude-columns` named, with the origin of their ids.
+    pub excluded: Option<(Digest, Vec<ColumnId>)>,
+    /// The columns that `--columns` named, and it had.
+    pub named: Vec<String>,
     /// `None` while its changes are not captured.
     pub member: Option<Member>,
 }
@@ -29,9 +31,8 @@ pub struct Member {
     pub why: String,
     pub followed: Followed,
     pub columns: Vec<LogColumn>,
-    /// Empty for a multiset.
     pub key: Vec<ColumnId>,
-    /// The user named the key, so nothing proves it unique.
+    /// The user named the key, so rows may share it, and are matched as a multiset.
     pub is_key_claimed: bool,
     /// The columns that the filter uses.
     pub filtered_by: Option<Vec<ColumnId>>,
@@ -51,6 +52,15 @@ impl Roster {
 }
 
 impl Member {
+    pub fn is_multiset(&self) -> bool {
+        self.key.is_empty() || self.is_key_claimed
+    }
+
+    /// Whether the log tells of each row that is updated or deleted that it was within the filter.
+    pub fn knows_past(&self) -> bool {
+        self.followed.has_whole_rows || self.filtered_by.iter().flatten().all(|id| self.key.contains(id))
+    }
+
     pub fn key_names(&self) -> Vec<String> {
         let name = |id: &ColumnId| Some(self.columns.iter().find(|column| column.id == *id)?.column.name.clone());
         self.key.iter().filter_map(name).collect()

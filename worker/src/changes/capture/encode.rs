@@ -9,31 +9,27 @@ use lakeferry_common::batches::keys::KeyIndex;
 use lakeferry_common::ids::{ColumnId, StreamId};
 use lakeferry_common::job::JobSpec;
 use lakeferry_common::log::{Changes, Head, Operation};
-use lakeferry_common::rows::{OnUnfit, RowRules, Rows, UnfitColumn};
-use lakeferry_common::schema::{Column, ColumnType};
-use lakeferry_common::source::{Scan, SourceColumn};
+use lakeferry_common::rows::{OnUnfit, RowRules, UnfitColumn};
+use lakeferry_common::schema::Column;
+use lakeferry_common::source::Scan;
 use lakeferry_common::target::ColumnIndex;
 use lakeferry_common::{Context, Error, Result};
-use lakeferry_sql::Predicate;
 
+use super::decode::{Decoded, decode};
+use super::filter::{RowFilter, Verdicts};
 use crate::changes::backlog::{Member, Piece};
-use crate::changes::rows::{HEAD_COLUMNS, encode_omitted, head_columns, keep, pick};
+use crate::changes::rows::{Fallback, HEAD_COLUMNS, encode_omitted, head_columns, pick};
 
 pub struct Encoder {
     pub stream: StreamId,
     columns: Vec<Column>,
     ids: Vec<ColumnId>,
     key: Vec<String>,
-    /// The key's columns, or all if there is none.
+    is_multiset: bool,
+    /// The key's columns, or all those of a multiset.
     identity: Vec<ColumnIndex>,
     filter: Option<RowFilter>,
     rules: RowRules,
-}
-
-struct RowFilter {
-    predicate: Predicate,
-    /// Those that it uses, which need not be copied.
-    columns: Vec<SourceColumn>,
 }
 
 pub struct Encoded {
@@ -43,28 +39,18 @@ pub struct Encoded {
     pub piece: Piece,
 }
 
-struct Decoded {
-    columns: Vec<ArrayRef>,
-    omitted: Vec<(usize, ColumnIndex)>,
-    unfit: Vec<UnfitColumn>,
-}
-
 impl Encoder {
     pub fn new(member: &Member, scan: &Scan, job: &JobSpec) -> Result<Self> {
         let ids: Vec<_> = member.columns.iter().map(|column| column.id).collect();
-        let filter = scan.filter.as_ref().map(|filter| {
-            let (predicate, all) = (Predicate::parse(filter)?, &scan.table.columns);
-            let columns = predicate.columns(all)?.into_iter().map(|place| all[place].clone()).collect();
-            Ok::<_, Error>(RowFilter { predicate, columns })
-        });
         let on_unfit = job.options_for(&scan.table.name).on_unfit.unwrap_or_default();
         Ok(Self {
             stream: member.stream,
             columns: scan.columns.clone(),
             key: member.key_names(),
-            identity: (0..ids.len()).filter(|it| member.key.is_empty() || member.key.contains(&ids[*it])).collect(),
+            is_multiset: member.is_multiset(),
+            identity: (0..ids.len()).filter(|it| member.is_multiset() || member.key.contains(&ids[*it])).collect(),
             ids,
-            filter: filter.transpose()?,
+            filter: scan.filter.as_ref().map(|filter| RowFilter::new(filter, scan, member)).transpose()?,
             rules: RowRules { on_unfit, show_values: job.show_values, batch_bytes: usize::MAX },
         })
     }
@@ -75,13 +61,19 @@ impl Encoder {
         if heads.is_empty() {
             return Ok(None);
         }
-        let Decoded { columns, omitted, unfit } = self.decode(changes, self.columns.clone(), self.rules)?;
+        let Verdicts { is_in, found } = match &self.filter {
+            Some(filter) => filter.judge(changes, &heads, self.rules)?,
+            None => Verdicts { is_in: vec![true; heads.len()], found: None },
+        };
+        let is_idle = |row: usize, column| match heads[row].operation {
+            Operation::Update if !follows_before(&heads, row) && self.identity.contains(&column) => false,
+            Operation::Before | Operation::Delete => !is_in[row] || !self.identity.contains(&column),
+            _ => !is_in[row],
+        };
+        let Decoded { columns, omitted, unfit } =
+            decode(changes, self.columns.clone(), &self.key, self.rules, &is_idle)?;
         self.check_keys_fit(&unfit)?;
-        let mut operations: Vec<_> = heads.iter().map(|head| Some(head.operation)).collect();
-        self.spell_out_key_changes(&columns, &mut operations)?;
-        if let Some(filter) = &self.filter {
-            self.apply_filter(filter, changes, &mut operations)?;
-        }
+        let operations = self.spell_out(&heads, &is_in, &columns)?;
 
         let kept: Vec<_> = (0..heads.len()).filter(|row| operations[*row].is_some()).collect();
         let head = |row: &usize| Some(Head { operation: operations[*row]?, ..heads[*row] });
@@ -90,7 +82,8 @@ impl Encoder {
             return Ok(None);
         }
         let columns = self.take_rows(columns, &kept, &heads)?;
-        let columns: Vec<_> = columns.into_iter().chain(head_columns(&heads, self.mask(&omitted, &kept))).collect();
+        let columns: Vec<_> =
+            columns.into_iter().chain(head_columns(&heads, self.mask(&omitted, &kept, found.as_deref()))).collect();
         let names = self.ids.iter().map(ColumnId::to_string).chain(HEAD_COLUMNS.map(str::to_owned));
         let fields = names.zip(&columns).map(|(name, values)| Field::new(name, values.data_type().clone(), true));
         let batch = RecordBatch::try_new(Arc::new(Schema::new(fields.collect::<Vec<_>>())), columns);
@@ -101,38 +94,15 @@ impl Encoder {
             rows: heads.len() as u64,
             last: heads.iter().rfind(|head| !is_fill(head)).map(|head| head.position),
             has_fill: heads.iter().any(|head| is_fill(&head)),
+            guesses: self.filter.as_ref().is_some_and(|filter| !filter.knows_past),
             unfit: unfit.into_iter().map(|unfit| (self.ids[unfit.column], unfit)).collect(),
         };
         Ok(Some(Encoded { stream: self.stream, batch: batch.or_failed("building a batch")?, piece }))
     }
 
-    /// A column that must be widened is read again as text.
-    fn decode(&self, changes: &mut dyn Changes, mut wanted: Vec<Column>, rules: RowRules) -> Result<Decoded> {
-        let mut unfit = Vec::new();
-        loop {
-            let mut decoded = None;
-            let mut emit = |batch: RecordBatch| {
-                decoded = Some(batch.into_parts().1);
-                Ok(())
-            };
-            let mut rows = Rows::new(&wanted, &self.key, rules, &mut emit);
-            // A row that enters the filter has no stored values to keep.
-            let omitted = changes.read(&wanted, self.filter.is_some(), &mut rows)?;
-            let found = rows.finish()?.unfit;
-            found.iter().for_each(|unfit| wanted[unfit.column].ty = ColumnType::Text);
-            let has_widened = !found.is_empty();
-            unfit.extend(found);
-            match decoded {
-                Some(columns) => return Ok(Decoded { columns, omitted, unfit }),
-                None if has_widened => {}
-                None => return Err(Error::failed("the source gave no rows for its changes")),
-            }
-        }
-    }
-
     /// Two keys that were replaced by the same value would be taken for one row.
     fn check_keys_fit(&self, unfit: &[UnfitColumn]) -> Result<()> {
-        let is_replaced = self.rules.on_unfit != OnUnfit::Widen && !self.key.is_empty();
+        let is_replaced = self.rules.on_unfit != OnUnfit::Widen && !self.is_multiset;
         match unfit.iter().find(|unfit| is_replaced && self.identity.contains(&unfit.column)) {
             Some(unfit) => {
                 Err(Error::failed(format!("{}, and rows are matched by it: use --on-unfit widen", unfit.first)))
@@ -141,44 +111,29 @@ impl Encoder {
         }
     }
 
-    fn spell_out_key_changes(&self, columns: &[ArrayRef], operations: &mut [Option<Operation>]) -> Result<()> {
-        if !operations.contains(&Some(Operation::Before)) {
-            return Ok(());
+    /// What each row is stored as, if at all. A row that leaves the filter is deleted, and one that enters it inserted.
+    fn spell_out(&self, heads: &[Head], is_in: &[bool], columns: &[ArrayRef]) -> Result<Vec<Option<Operation>>> {
+        use Operation::{Before, Delete, Insert, Update};
+        let has_before = heads.iter().any(|head| head.operation == Before);
+        let keys =
+            has_before.then(|| KeyIndex::exact(heads.len()).insert(&pick(columns, &self.identity))).transpose()?;
+        let knows_past = self.filter.as_ref().is_none_or(|filter| filter.knows_past);
+        let mut operations =
+            Vec::from_iter(heads.iter().zip(is_in).map(|(head, is_in)| is_in.then_some(head.operation)));
+        for row in (0..heads.len()).filter(|row| heads[*row].operation == Update) {
+            let Some(keys) = keys.as_ref().filter(|_| follows_before(heads, row)) else {
+                operations[row] = operations[row].or((!knows_past).then_some(Delete));
+                continue;
+            };
+            (operations[row - 1], operations[row]) = match (is_in[row - 1], is_in[row]) {
+                (false, false) => (None, None),
+                (false, true) => (None, Some(Insert)),
+                (true, false) => (Some(Delete), None),
+                (true, true) if keys[row - 1] != keys[row] => (Some(Before), Some(Insert)),
+                (true, true) => (None, (!self.is_multiset).then_some(Update)),
+            };
         }
-        let keys = KeyIndex::exact(operations.len()).insert(&pick(columns, &self.identity))?;
-        for row in 1..operations.len() {
-            if operations[row - 1] == Some(Operation::Before) {
-                match keys[row - 1] == keys[row] {
-                    false => operations[row] = Some(Operation::Insert),
-                    true if self.key.is_empty() => operations[row - 1..=row].fill(None),
-                    true => operations[row - 1] = None,
-                }
-            }
-        }
-        Ok(())
-    }
-
-    /// A row that leaves the filter is deleted. With a key, its old image may not say whether it was in.
-    fn apply_filter(
-        &self,
-        filter: &RowFilter,
-        changes: &mut dyn Changes,
-        operations: &mut [Option<Operation>],
-    ) -> Result<()> {
-        let is_tested = |row: &usize| match operations[*row] {
-            Some(Operation::Insert | Operation::Update) => true,
-            Some(Operation::Before | Operation::Delete) => self.key.is_empty(),
-            _ => false,
-        };
-        let wanted = filter.columns.iter().map(|column| Column::new(&column.name, column.ty.clone())).collect();
-        let values = self.decode(changes, wanted, RowRules { on_unfit: OnUnfit::Widen, ..self.rules })?.columns;
-        let values = if values.is_empty() { values } else { keep(values, |row| is_tested(&row))? };
-        let tested: Vec<_> = (0..operations.len()).filter(is_tested).collect();
-        let matches = filter.predicate.evaluate(&filter.columns, &|column| values[column].clone(), tested.len())?;
-        for (row, _) in tested.into_iter().zip(matches.values()).filter(|(_, is_in)| !is_in) {
-            operations[row] = (operations[row] == Some(Operation::Update)).then_some(Operation::Delete);
-        }
-        Ok(())
+        Ok(operations)
     }
 
     /// Of a row that goes, only the identity is stored: the rest may be what the filter keeps out.
@@ -195,11 +150,21 @@ impl Encoder {
         taken.collect::<Result<_, _>>().or_failed("picking changes")
     }
 
-    fn mask(&self, omitted: &[(usize, ColumnIndex)], kept: &[usize]) -> Option<BinaryArray> {
+    fn mask(&self, omitted: &[(usize, ColumnIndex)], kept: &[usize], found: Option<&[usize]>) -> Option<BinaryArray> {
         let of_row = |row: &usize| {
-            let own = omitted[omitted.partition_point(|it| it.0 < *row)..].iter().take_while(|it| it.0 == *row);
-            Some(encode_omitted(own.map(|(_, column)| self.ids[*column]))).filter(|mask| !mask.is_empty())
+            let mut own =
+                omitted[omitted.partition_point(|it| it.0 < *row)..].iter().take_while(|it| it.0 == *row).peekable();
+            let fallback = match found.map(|found| found.binary_search(row)) {
+                None => Fallback::Unknown,
+                Some(Ok(_)) => Fallback::Own,
+                Some(Err(_)) => Fallback::Gone,
+            };
+            own.peek().is_some().then(|| encode_omitted(fallback, own.map(|(_, column)| self.ids[*column])))
         };
         (!omitted.is_empty()).then(|| kept.iter().map(of_row).collect())
     }
+}
+
+fn follows_before(heads: &[Head], row: usize) -> bool {
+    row > 0 && heads[row - 1].operation == Operation::Before
 }

@@ -1,7 +1,7 @@
 //! What a job's options make of a table that the source can follow.
 
 use lakeferry_common::ids::{ColumnId, Digest, StreamId};
-use lakeferry_common::job::{Deletes, TableOptions};
+use lakeferry_common::job::{Deletes, OnMissingRow, TableOptions};
 use lakeferry_common::log::Followed;
 use lakeferry_common::source::{Filter, Scan};
 use lakeferry_common::{Error, Result};
@@ -26,7 +26,7 @@ pub fn member(followed: Followed, ids: &[ColumnId], scan: &Scan, options: &Table
     let used = |filter| Predicate::parse(filter)?.columns(&followed.table.columns);
     let used = scan.filter.as_ref().map(used).transpose()?;
     let (key, is_key_claimed) = choose_key(&followed, scan, options)?;
-    Ok(Member {
+    let member = Member {
         stream: StreamId::random(),
         why: followed.why.clone(),
         columns: columns.collect(),
@@ -34,7 +34,14 @@ pub fn member(followed: Followed, ids: &[ColumnId], scan: &Scan, options: &Table
         is_key_claimed,
         filtered_by: used.map(|places| places.into_iter().map(|place| ids[place]).collect()),
         followed,
-    })
+    };
+    if options.on_missing_row == Some(OnMissingRow::Stop) && !member.knows_past() {
+        return Err(Error::usage(
+            "--on-missing-row stop cannot tell a missing row from one that enters the filter, unless the table has \
+             REPLICA IDENTITY FULL or the filter uses only its key",
+        ));
+    }
+    Ok(member)
 }
 
 /// Also says whether only the user's word makes it unique.
@@ -49,8 +56,8 @@ fn choose_key(followed: &Followed, scan: &Scan, options: &TableOptions) -> Resul
             "the log names its rows by {}, so those columns must be copied, and must be its --key if it has one",
             own.join(", ")
         )))
-    } else if is_own || options.deletes.unwrap_or_default() == Deletes::Hard {
-        // Matching whole rows gives the same table, even if the key turns out not to be unique.
+    } else if is_own || options.deletes != Some(Deletes::Soft) {
+        // Matching whole rows gives the same table. Only soft deletes must know a row from its successor.
         Ok((Vec::new(), false))
     } else if is_copied(asked) {
         Ok((asked.clone(), true))

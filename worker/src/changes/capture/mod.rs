@@ -1,6 +1,8 @@
 //! Cuts the log between transactions, at the same place for every table.
 
+mod decode;
 mod encode;
+mod filter;
 mod member;
 mod outlets;
 mod pace;

@@ -2,21 +2,24 @@
 
 use std::cmp::Reverse;
 use std::collections::{BTreeMap, BTreeSet};
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
-use lakeferry_common::ids::{ColumnId, StreamId};
+use lakeferry_common::ids::{ColumnId, Digest, StreamId};
 use lakeferry_common::log::{Changes, Followed};
 use lakeferry_common::protocol::{CaptureOrder, Lineage, News};
 use lakeferry_common::schema::TableName;
-use lakeferry_common::source::{Listed, Scan, SourceTable};
+use lakeferry_common::source::{Listed, Scan, SourceColumn, SourceTable};
 use lakeferry_common::{Error, ErrorKind, Result};
 
 use super::encode::{Encoded, Encoder};
 use super::member::{digest, member};
 use crate::changes::backlog::{Entry, Member, Roster};
 use crate::changes::log_of;
-use crate::planning::selection::{check_named_columns, choose_scan, choose_tables, match_tables};
+use crate::planning::selection::{check_named_columns, choose_scan, choose_tables, clashes, match_tables};
 use crate::tasks::TaskContext;
+
+/// The log waits this long for a table from which a value must be read. Then that table is recopied.
+const LOCK_PATIENCE: Duration = Duration::from_secs(2);
 
 pub struct Tables<'a> {
     task: &'a TaskContext,
@@ -59,7 +62,16 @@ impl<'a> Tables<'a> {
     pub fn choose(&mut self, listed: &[Listed]) -> Result<Vec<TableName>> {
         let job = &*self.task.job;
         let is_first = self.order.is_first && self.chosen.is_none();
-        let names = if is_first { choose_tables(job, listed)? } else { match_tables(job, listed)? };
+        let mut names = if is_first { choose_tables(job, listed)? } else { match_tables(job, listed) };
+        // Of two tables with one target, the one that was there first keeps it.
+        let is_known = |name: &TableName| {
+            self.entries.contains_key(name) || self.chosen.as_ref().is_some_and(|it| it.contains_key(name))
+        };
+        names.sort_by_key(|name| !is_known(name));
+        for (name, error) in clashes(job, &names) {
+            names.retain(|other| *other != name);
+            self.news.insert(name, News::Refused(error));
+        }
         let mut before = self.chosen.take().unwrap_or_default();
         let is_followed = |name: &&TableName| job.options_for(name).follows_log();
         let followed: BTreeSet<_> = names.iter().filter(is_followed).cloned().collect();
@@ -101,11 +113,15 @@ impl<'a> Tables<'a> {
         let options = job.options_for(name);
         let scan = choose_scan(table, &options, self.task.run.started)?;
         let mut member = member(followed, &ids, &scan, &options)?;
+        let is_excluded = |(column, _): &(&SourceColumn, _)| options.exclude_columns.contains(&column.name);
+        let excluded = scan.table.columns.iter().zip(ids).filter(is_excluded).map(|(_, id)| id).collect();
+        let excluded = Some((member.followed.origin, excluded));
+        let named = options.columns.iter().filter(|name| scan.table.column(name).is_some()).cloned().collect();
         let options = digest(&options, scan.filter.as_ref());
 
         let earlier = self.entries.get(name);
         let same_options = earlier.filter(|earlier| earlier.options == options);
-        check_stays_excluded(&member, same_options.map_or(&[], |earlier| &earlier.excluded))?;
+        same_options.map_or(Ok(()), |earlier| check_same_choice(&member, earlier))?;
         let why = match (self.reasons.remove(name), same_options.map(|earlier| &earlier.member)) {
             (Some(why), _) => why,
             _ if earlier.is_none() => "the job has no record of its changes so far",
@@ -121,8 +137,7 @@ impl<'a> Tables<'a> {
             }
         };
         member.why = why.to_owned();
-        let excluded = ids.into_iter().filter(|id| member.columns.iter().all(|column| column.id != *id)).collect();
-        self.enter(Entry { name: name.clone(), options, excluded, member: Some(member) }, &scan)
+        self.enter(Entry { name: name.clone(), options, excluded, named, member: Some(member) }, &scan)
     }
 
     fn enter(&mut self, entry: Entry, scan: &Scan) -> Result<()> {
@@ -139,7 +154,8 @@ impl<'a> Tables<'a> {
         let unknown = || Entry {
             name: name.clone(),
             options: digest(&Default::default(), None),
-            excluded: Vec::new(),
+            excluded: None,
+            named: Vec::new(),
             member: None,
         };
         self.entries.entry(name.clone()).or_insert_with(unknown).member = None;
@@ -151,7 +167,12 @@ impl<'a> Tables<'a> {
     /// What is wrong with one table's changes stops only that table.
     pub fn encode(&mut self, name: &TableName, changes: &mut dyn Changes) -> Result<Option<Encoded>> {
         let Some(encoder) = self.encoders.get_mut(name) else { return Ok(None) };
-        match encoder.encode(changes) {
+        let (started, is_locked) = (Instant::now(), |error: &Error| error.kind == ErrorKind::Busy);
+        let mut encoded = encoder.encode(changes);
+        while encoded.as_ref().is_err_and(is_locked) && started.elapsed() < LOCK_PATIENCE {
+            encoded = encoder.encode(changes);
+        }
+        match encoded {
             Ok(None) => {}
             Ok(encoded) => {
                 self.news.entry(name.clone()).or_insert(News::Changed);
@@ -160,7 +181,7 @@ impl<'a> Tables<'a> {
             Err(error) if matches!(error.kind, ErrorKind::Failed | ErrorKind::Usage) => {
                 self.stop(name, News::Refused(error))
             }
-            Err(error) if error.kind == ErrorKind::Changed => {
+            Err(error) if matches!(error.kind, ErrorKind::Changed | ErrorKind::Busy) => {
                 let Some(Entry { member: Some(member), excluded, .. }) = self.entries.get_mut(name) else {
                     return Ok(None);
                 };
@@ -214,23 +235,28 @@ impl<'a> Tables<'a> {
     }
 }
 
-fn defined(member: &Member, excluded: &[ColumnId]) -> News {
+fn defined(member: &Member, excluded: &Option<(Digest, Vec<ColumnId>)>) -> News {
     let lineage = Lineage {
         stream: member.stream,
         key: member.key_names(),
         is_key_claimed: member.is_key_claimed,
-        excluded: excluded.to_vec(),
+        excluded: excluded.iter().flat_map(|(_, ids)| ids).copied().collect(),
     };
     News::Defined { lineage, bytes: member.followed.table.bytes }
 }
 
-fn check_stays_excluded(member: &Member, excluded: &[ColumnId]) -> Result<()> {
-    match member.columns.iter().find(|column| excluded.contains(&column.id)) {
-        Some(renamed) => Err(Error::failed(format!(
-            "a column that the job leaves out was renamed to \"{}\", and would now be copied: change --columns or \
-             --exclude-columns to say whether it should be",
+/// DDL must not change which columns the job's options pick.
+fn check_same_choice(member: &Member, earlier: &Entry) -> Result<()> {
+    let excluded = earlier.excluded.as_ref().filter(|(origin, _)| *origin == member.followed.origin);
+    if let Some(renamed) = member.columns.iter().find(|it| excluded.is_some_and(|(_, ids)| ids.contains(&it.id))) {
+        return Err(Error::failed(format!(
+            "a column that the job leaves out was renamed to \"{}\", and would now be copied: change --exclude-columns \
+             to say whether it should be",
             renamed.column.name
-        ))),
+        )));
+    }
+    match earlier.named.iter().find(|name| member.followed.table.column(name).is_none()) {
+        Some(gone) => Err(Error::failed(format!("--columns names \"{gone}\", which it no longer has"))),
         None => Ok(()),
     }
 }

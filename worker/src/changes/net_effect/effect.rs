@@ -1,27 +1,24 @@
 //! Gathers the rows that a fold has come to.
 
-use arrow::array::{Array, ArrayRef, AsArray};
+use arrow::array::{Array, ArrayRef};
 use arrow::compute::interleave;
 use lakeferry_common::batches::bytes_of;
+use lakeferry_common::batches::keys::KeyIndex;
 use lakeferry_common::job::Deletes;
-use lakeferry_common::schema::ColumnType;
 use lakeferry_common::target::ColumnIndex;
-use lakeferry_common::widen::widen;
 use lakeferry_common::{Context, Result};
 
-use super::Rules;
-use super::fold::{Fold, Image, Row, Slot};
+use super::fold::{Fold, Image, Row, Version};
 use crate::planning::past::past_values;
 
 const BATCH_BYTES: usize = 2 << 20;
-const MOST_SHOWN_CHARS: usize = 80;
 
 /// Takes the net effect, a batch at a time.
 pub trait Sink {
     /// Whole rows of the table.
     fn add(&mut self, columns: Vec<ArrayRef>) -> Result<()>;
 
-    /// Rows in the columns of [`Rules::removed_by`].
+    /// Rows in the columns of [`super::Rules::removed_by`].
     fn remove(&mut self, columns: Vec<ArrayRef>) -> Result<()>;
 
     /// Updates of rows that the table lacks, in the source's columns.
@@ -64,7 +61,7 @@ impl Fold<'_> {
             added.extend(is.then_some((slot.image, (slot.since, None))));
             removed.extend((was && !(is && rules.replaces_by_key())).then_some(Image::Whole(slot.name)));
         }
-        self.add_past(&mut added, &mut removed);
+        self.add_past(&mut added, &mut removed)?;
         tally.broken = added.extract_if(.., |(image, _)| *image == Image::Broken).count() as u64;
 
         let (all, rows): (Vec<_>, _) = ((0..rules.width).collect(), self.rows_at_once());
@@ -81,17 +78,38 @@ impl Fold<'_> {
         Ok(tally)
     }
 
-    /// History has every version. Soft deletes have one row for each key: its last.
-    fn add_past(&self, added: &mut Vec<Addition>, removed: &mut Vec<Image>) {
-        let is_gone = |slot: &Slot| slot.image == Image::Absent;
-        let mut is_written: Vec<_> = self.slots.iter().map(|slot| slot.made_by.is_some() && !is_gone(slot)).collect();
+    /// History has every version. Soft deletes keep a key's last, unless the key is still there.
+    fn add_past(&self, added: &mut Vec<Addition>, removed: &mut Vec<Image>) -> Result<()> {
+        let ended = |version: &Version| (version.image, (version.span.0, Some(version.span.1)));
+        if self.rules.deletes != Deletes::Soft {
+            added.extend(self.versions.iter().map(ended));
+            return Ok(());
+        }
+        let keys = self.number_keys()?;
+        let (mut is_taken, mut is_written) = (vec![false; keys.len()], vec![false; keys.len()]);
+        for (slot, key) in self.slots.iter().zip(&keys).filter(|(slot, _)| slot.image != Image::Absent) {
+            is_taken[*key] = true;
+            is_written[*key] |= slot.made_by.is_some();
+        }
         for version in self.versions.iter().rev() {
-            let was_written = std::mem::replace(&mut is_written[version.slot as usize], true);
-            if self.rules.deletes == Deletes::History || !was_written {
-                added.push((version.image, (version.span.0, Some(version.span.1))));
+            let key = keys[version.slot as usize];
+            if !std::mem::replace(&mut is_taken[key], true) {
+                added.push(ended(version));
+                is_written[key] = true;
             }
         }
-        removed.extend(self.buried().filter(|(_, slot)| is_written[*slot as usize]).map(|(row, _)| Image::Whole(row)));
+        let buried = self.buried.iter().zip(&keys[self.slots.len()..]);
+        removed.extend(buried.filter(|(_, key)| is_written[**key]).map(|(row, _)| Image::Whole(*row)));
+        Ok(())
+    }
+
+    /// For each slot, and then each buried row. Without a key, each is on its own.
+    fn number_keys(&self) -> Result<Vec<usize>> {
+        let names = self.slots.iter().map(|slot| slot.name).chain(self.buried.iter().copied());
+        match self.slots.len() + self.buried.len() {
+            count if count == 0 || self.rules.key.is_empty() => Ok((0..count).collect()),
+            count => KeyIndex::exact(count).insert(&self.gather(names.map(Image::Whole), &self.rules.key)?),
+        }
     }
 
     fn rows_at_once(&self) -> usize {
@@ -122,14 +140,4 @@ impl Fold<'_> {
         };
         columns.iter().map(gather).collect::<Result<_, _>>().or_failed("gathering the net effect")
     }
-}
-
-/// The values of a row's key, such as `7, a`.
-pub fn show_key(rules: &Rules, columns: &[ArrayRef], row: usize) -> Result<String> {
-    let show = |place: &ColumnIndex| {
-        let text = widen(&columns[*place].slice(row, 1), &ColumnType::Text)?;
-        let text = text.as_string::<i32>().iter().flatten().next();
-        Ok(text.map_or("NULL".to_owned(), |text| text.chars().take(MOST_SHOWN_CHARS).collect()))
-    };
-    Ok(rules.key.iter().map(show).collect::<Result<Vec<_>>>()?.join(", "))
 }

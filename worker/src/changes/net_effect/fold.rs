@@ -4,15 +4,15 @@ use std::collections::HashMap;
 
 use arrow::array::{Array, ArrayRef, AsArray};
 use arrow::datatypes::TimestampMicrosecondType;
+use lakeferry_common::Result;
 use lakeferry_common::batches::keys::KeyIndex;
 use lakeferry_common::ids::{ColumnId, LogPosition};
 use lakeferry_common::job::Deletes;
 use lakeferry_common::log::{Head, Operation};
 use lakeferry_common::target::ColumnIndex;
-use lakeferry_common::{Error, Result};
 
 use super::Rules;
-use crate::changes::rows::{Heads, pick};
+use crate::changes::rows::{Fallback, Heads, pick};
 
 /// A row of one of the fold's batches.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -57,18 +57,18 @@ pub struct Version {
 
 pub struct Fold<'a> {
     pub rules: &'a Rules,
-    identity: Vec<ColumnIndex>,
+    matched_by: Vec<ColumnIndex>,
     places: HashMap<ColumnId, ColumnIndex>,
     /// The stored rows, and then the changes.
     pub batches: Vec<Vec<ArrayRef>>,
     index: KeyIndex,
-    /// For each value of the identity, its slot. Of a multiset, the last copy that is still there.
+    /// For each value that is matched by, its slot. Of a multiset, the last copy that is still there.
     top: Vec<Option<u32>>,
     pub slots: Vec<Slot>,
     pub cells: Vec<Row>,
     pub versions: Vec<Version>,
-    /// Stored rows that are marked as deleted, by the number of their key.
-    buried: Vec<(usize, Row)>,
+    /// Stored rows that are marked as deleted, and give way to a later row with their key.
+    pub buried: Vec<Row>,
     /// Updates of rows that the table lacks.
     pub missing: Vec<Row>,
     /// What the last `Before` took away, for the row that follows it.
@@ -81,7 +81,7 @@ impl<'a> Fold<'a> {
         let (batches, cells, versions, buried, missing) = Default::default();
         Self {
             rules,
-            identity: rules.identity(),
+            matched_by: rules.matched_by(),
             places: rules.ids.iter().copied().zip(0..).collect(),
             index: KeyIndex::exact(rows),
             top: Vec::with_capacity(rows),
@@ -103,11 +103,10 @@ impl<'a> Fold<'a> {
         for (row, number) in self.number(&columns)?.into_iter().enumerate() {
             let name = Row { batch, row: row as u32 };
             if ends.is_none_or(|ends| ends.is_null(row)) {
-                self.check_is_new(number, &columns, row)?;
                 let slot = self.push_slot(number, name, Image::Whole(name));
                 self.slots[slot].since = starts.map_or(i64::MIN, |starts| starts.value(row));
             } else if rules.deletes == Deletes::Soft && !rules.key.is_empty() {
-                self.buried.push((number, name));
+                self.buried.push(name);
             }
         }
         self.batches.push(columns);
@@ -116,12 +115,11 @@ impl<'a> Fold<'a> {
 
     pub fn add_changes(&mut self, columns: Vec<ArrayRef>) -> Result<()> {
         let (heads, batch) = (Heads::of(&columns)?, self.batches.len() as u32);
-        let is_keyed = !self.rules.key.is_empty();
+        let is_keyed = !self.rules.is_multiset;
         for (row, number) in self.number(&columns)?.into_iter().enumerate() {
             let (head, name) = (heads.get(row), Row { batch, row: row as u32 });
             match head.operation {
                 Operation::Insert => {
-                    self.check_is_new(number, &columns, row)?;
                     let known = self.top[number].filter(|_| is_keyed);
                     let slot = known.map_or_else(|| self.push_slot(number, name, Image::Absent), |slot| slot as usize);
                     let moved = std::mem::replace(&mut self.moved, Image::Absent);
@@ -135,7 +133,9 @@ impl<'a> Fold<'a> {
                 }
                 Operation::Before | Operation::Delete => {
                     let slot = self.find(number, name, head);
-                    self.moved = if is_keyed { self.slots[slot].image } else { Image::Whole(name) };
+                    if head.operation == Operation::Before {
+                        self.moved = if is_keyed { self.slots[slot].image } else { Image::Whole(name) };
+                    }
                     self.replace(slot, Image::Absent, head);
                     if !is_keyed {
                         self.top[number] = self.slots[slot].below;
@@ -154,24 +154,10 @@ impl<'a> Fold<'a> {
         Ok(())
     }
 
-    /// The stored rows that are marked as deleted, each with the slot of its key if that has one.
-    pub fn buried(&self) -> impl Iterator<Item = (Row, u32)> {
-        self.buried.iter().filter_map(|(number, row)| Some((*row, self.top[*number]?)))
-    }
-
     fn number(&mut self, columns: &[ArrayRef]) -> Result<Vec<usize>> {
-        let numbers = self.index.insert(&pick(columns, &self.identity))?;
+        let numbers = self.index.insert(&pick(columns, &self.matched_by))?;
         self.top.resize(numbers.iter().map(|number| number + 1).fold(self.top.len(), usize::max), None);
         Ok(numbers)
-    }
-
-    fn check_is_new(&self, number: usize, columns: &[ArrayRef], row: usize) -> Result<()> {
-        let is_taken = |slot: u32| self.slots[slot as usize].image != Image::Absent;
-        if !self.rules.checks_key || !self.top[number].is_some_and(is_taken) {
-            return Ok(());
-        }
-        let key = super::effect::show_key(self.rules, columns, row)?;
-        Err(Error::failed(format!("more than one row has the key ({key}): choose a --key that is unique")))
     }
 
     fn push_slot(&mut self, number: usize, name: Row, stored: Image) -> usize {
@@ -202,7 +188,11 @@ impl<'a> Fold<'a> {
             self.cells[start + place] = match old {
                 Image::Whole(old) => old,
                 Image::Pieced(old) => self.cells[old as usize + place],
-                Image::Absent | Image::Unread | Image::Broken => return Image::Broken,
+                Image::Absent | Image::Unread | Image::Broken => match heads.fallback(row) {
+                    Fallback::Own => name,
+                    Fallback::Gone => return Image::Absent,
+                    Fallback::Unknown => return Image::Broken,
+                },
             };
         }
         Image::Pieced(start as u32)

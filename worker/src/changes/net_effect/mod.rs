@@ -14,7 +14,7 @@ use lakeferry_common::ids::ColumnId;
 use lakeferry_common::job::Deletes;
 use lakeferry_common::target::ColumnIndex;
 
-pub use self::effect::{Sink, Tally, show_key};
+pub use self::effect::{Sink, Tally};
 pub use self::parts::{Input, rows_to_read};
 
 /// A table's columns are the source's, then those that it only keeps, then the two of its past.
@@ -25,10 +25,10 @@ pub struct Rules {
     pub ids: Vec<ColumnId>,
     /// How many columns changes have, apart from their heads.
     pub width: usize,
-    /// Empty for a multiset.
+    /// May be empty.
     pub key: Vec<ColumnIndex>,
-    /// Two rows with one key are an error, and not one row that was written again.
-    pub checks_key: bool,
+    /// Rows are matched by all their values, and may share their key.
+    pub is_multiset: bool,
     pub deletes: Deletes,
     /// The stored rows that come with the changes are all that those name.
     pub has_read_all: bool,
@@ -37,7 +37,12 @@ pub struct Rules {
 }
 
 impl Rules {
-    /// The columns that tell one row from another.
+    /// The columns by which a change finds its row.
+    pub fn matched_by(&self) -> Vec<ColumnIndex> {
+        if self.is_multiset { (0..self.ids.len()).collect() } else { self.key.clone() }
+    }
+
+    /// Rows that are equal in these columns are read and folded together.
     pub fn identity(&self) -> Vec<ColumnIndex> {
         if self.key.is_empty() { (0..self.ids.len()).collect() } else { self.key.clone() }
     }
@@ -48,15 +53,15 @@ impl Rules {
 
     /// Whether a row that enters replaces the stored one with its key. Otherwise that is removed first.
     pub fn replaces_by_key(&self) -> bool {
-        !self.key.is_empty() && !self.keeps_past()
+        !self.is_multiset && !self.keeps_past()
     }
 
     /// The columns that name a row to remove.
     pub fn removed_by(&self) -> Vec<ColumnIndex> {
         match self.keeps_past() {
-            false => self.identity(),
+            false => self.matched_by(),
             // After a change of key, the table's rows need not be unique in the new one.
-            true if self.key.is_empty() || self.is_copy => (0..self.width + 2).collect(),
+            true if self.is_multiset || self.is_copy => (0..self.width + 2).collect(),
             true => [&self.key[..], &[self.width, self.width + 1]].concat(),
         }
     }

@@ -16,7 +16,7 @@ use proptest::collection::vec;
 use proptest::prelude::*;
 
 use super::{Input, Rules, Sink, Tally, rows_to_read};
-use crate::changes::rows::{encode_omitted, head_columns};
+use crate::changes::rows::{Fallback, encode_omitted, head_columns};
 use crate::planning::past::past_values;
 
 /// A key and two other columns. In the table, the two columns of its past follow.
@@ -192,8 +192,10 @@ fn apply(table: &mut Vec<Row>, rules: &Rules, mut log: &[Change], split: Split) 
     let goes_on = |change: &Change, _: &Change| change.head.operation == Operation::Before;
     for batch in Vec::from_iter(log.chunk_by(goes_on)).chunks(split.batch) {
         let batch = || batch.iter().copied().flatten();
-        let mask =
-            |it: &Change| (!it.omitted.is_empty()).then(|| encode_omitted(it.omitted.iter().copied().map(ColumnId)));
+        let mask = |it: &Change| {
+            (!it.omitted.is_empty())
+                .then(|| encode_omitted(Fallback::Unknown, it.omitted.iter().copied().map(ColumnId)))
+        };
         let heads =
             head_columns(&Vec::from_iter(batch().map(|it| it.head)), Some(BinaryArray::from_iter(batch().map(mask))));
         changes.push([arrays(batch().map(|change| &change.row)), heads.into()].concat()).unwrap();
@@ -226,7 +228,7 @@ fn rules(is_keyed: bool, deletes: Deletes, has_read_all: bool) -> Rules {
         ids: (0..WIDTH as u32).map(ColumnId).collect(),
         width: WIDTH,
         key: if is_keyed { vec![0] } else { Vec::new() },
-        checks_key: is_keyed && deletes != Deletes::Hard,
+        is_multiset: !is_keyed,
         deletes,
         has_read_all: has_read_all || deletes != Deletes::Hard,
         is_copy: false,

@@ -10,12 +10,13 @@ use lakeferry_common::ids::LogPosition;
 use lakeferry_common::log::{Changes, Head, Operation};
 use lakeferry_common::rows::Rows;
 use lakeferry_common::schema::Column;
+use lakeferry_common::source::Filter;
 use lakeferry_common::target::ColumnIndex;
 
 pub use self::encoding::Encoding;
 pub use self::piece::Piece;
-use self::supply::Supplied;
 pub use self::supply::is_accepted;
+use self::supply::{Found, Supplied};
 use super::control::Control;
 use super::message::Cell;
 use super::tables::Definition;
@@ -29,6 +30,8 @@ pub struct Undecoded<'a> {
     pub control: &'a mut Control,
     pub encoding: &'a Encoding,
     pub patience: Patience<'a>,
+    /// Values that were looked up.
+    pub stand_ins: Found,
 }
 
 impl Changes for Undecoded<'_> {
@@ -36,22 +39,34 @@ impl Changes for Undecoded<'_> {
         &self.piece.heads
     }
 
-    fn read(&mut self, columns: &[Column], look_up: bool, rows: &mut Rows<'_>) -> Result<Vec<(usize, ColumnIndex)>> {
+    fn read(&mut self, columns: &[Column], rows: &mut Rows<'_>) -> Result<Vec<(usize, ColumnIndex)>> {
         let (places, mut decoder) = decoder(self.definition, columns)?;
-        let supplied = Supplied::gather(self, &places, look_up)?;
+        let supplied = Supplied::gather(self, &places)?;
         let mut left_out = Vec::new();
         supplied.for_each_row(&self.piece, self.definition, |row, cells| {
             let mut bytes = 0;
             decoder.push_values(rows, |column| {
-                let cell = cells[places[column]];
+                let mut cell = cells[places[column]];
                 if cell == Cell::Unchanged {
                     left_out.push((row, column));
+                    cell = Cell::of(self.stand_ins.get(&(row, places[column])).and_then(Option::as_deref));
                 }
                 Ok(cell.text().inspect(|text| bytes += text.len()))
             })?;
             rows.end_row(bytes)
         })?;
         Ok(left_out)
+    }
+
+    fn look_up(&mut self, columns: &[String], filter: &Filter) -> Result<Vec<usize>> {
+        let places = columns.iter().map(|name| Ok(find_column(&self.definition.followed.table, name)?.0));
+        let places = places.collect::<Result<Vec<_>>>()?;
+        let left_out =
+            |_, cells: &[Cell<'_>]| places.iter().copied().filter(|it| cells[*it] == Cell::Unchanged).collect();
+        self.stand_ins = Supplied::gather(self, &places)?.read_stored(self, left_out, Some(filter))?;
+        let mut rows: Vec<_> = self.stand_ins.keys().map(|(row, _)| *row).collect();
+        rows.dedup();
+        Ok(rows)
     }
 }
 
@@ -66,7 +81,7 @@ impl Changes for Fill<'_> {
         &[Head { operation: Operation::Fill, position: LogPosition(0), time: 0 }]
     }
 
-    fn read(&mut self, columns: &[Column], _: bool, rows: &mut Rows<'_>) -> Result<Vec<(usize, ColumnIndex)>> {
+    fn read(&mut self, columns: &[Column], rows: &mut Rows<'_>) -> Result<Vec<(usize, ColumnIndex)>> {
         let (places, mut decoder) = decoder(self.definition, columns)?;
         let mut left_out = Vec::new();
         decoder.push_values(rows, |column| {
@@ -77,6 +92,10 @@ impl Changes for Fill<'_> {
         })?;
         rows.end_row(0)?;
         Ok(left_out)
+    }
+
+    fn look_up(&mut self, _: &[String], _: &Filter) -> Result<Vec<usize>> {
+        Ok(Vec::new())
     }
 }
 

@@ -3,6 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use lakeferry_common::log::Operation;
+use lakeferry_common::source::Filter;
 use lakeferry_common::{Error, ErrorKind, Result};
 
 use super::Undecoded;
@@ -22,6 +23,9 @@ pub struct Supplied {
     values: BTreeMap<(usize, usize), Value>,
 }
 
+/// By row and place.
+pub type Found = BTreeMap<(usize, usize), Option<Vec<u8>>>;
+
 enum Value {
     Known(Option<Vec<u8>>),
     Unchanged,
@@ -29,7 +33,7 @@ enum Value {
 
 impl Supplied {
     /// Needs no round trip for most pieces. `wanted` are places in the table.
-    pub fn gather(changes: &mut Undecoded<'_>, wanted: &[usize], look_up: bool) -> Result<Self> {
+    pub fn gather(changes: &mut Undecoded<'_>, wanted: &[usize]) -> Result<Self> {
         let shape = &changes.definition.memory.shape;
         let (computed, sent): (BTreeSet<_>, BTreeSet<_>) =
             wanted.iter().partition(|place| shape.columns[**place].computed_by().is_some());
@@ -40,8 +44,8 @@ impl Supplied {
             supplied
                 .convert(changes, &inputs.iter().flatten().copied().chain(key).chain(sent.iter().copied()).collect())?;
         }
-        if look_up || inputs.iter().any(|inputs| inputs.len() > 1) {
-            supplied.look_up(changes, &if look_up { sent } else { BTreeSet::new() }, &inputs)?;
+        if inputs.iter().any(|inputs| inputs.len() > 1) {
+            supplied.read_inputs(changes, &inputs)?;
         }
         for (place, inputs) in computed.into_iter().zip(inputs) {
             supplied.compute(changes, place, inputs)?;
@@ -83,30 +87,45 @@ impl Supplied {
         Ok(())
     }
 
-    /// Reads the `wanted` values that were left out, and the `inputs` of each generated column that needs them.
+    /// Reads the `inputs` of each generated column that needs them.
     ///
     /// A value may be newer than its change, or its row gone. Then a later change puts that right: one
     /// that moves the row to another key has its generated columns computed whatever it left out.
-    fn look_up(&mut self, changes: &mut Undecoded<'_>, wanted: &BTreeSet<usize>, inputs: &[Vec<usize>]) -> Result<()> {
+    fn read_inputs(&mut self, changes: &mut Undecoded<'_>, inputs: &[Vec<usize>]) -> Result<()> {
+        let may_have_moved: Vec<_> = changes.piece.heads.iter().map(|it| it.operation == Operation::Before).collect();
+        let needed = |row: usize, cells: &[Cell<'_>]| {
+            let is_left_out = |place: &usize| cells[*place] == Cell::Unchanged;
+            let has_moved = row > 0 && may_have_moved[row - 1];
+            let needed =
+                inputs.iter().filter(|inputs| has_moved && inputs.len() > 1 || !inputs.iter().all(is_left_out));
+            needed.flatten().copied().filter(is_left_out).collect()
+        };
+        let found = self.read_stored(changes, needed, None)?;
+        self.values.extend(found.into_iter().map(|(cell, value)| (cell, Value::Known(value))));
+        Ok(())
+    }
+
+    /// Reads the places that each row `needs` from the table as it is now.
+    pub fn read_stored(
+        &self,
+        changes: &mut Undecoded<'_>,
+        needs: impl Fn(usize, &[Cell<'_>]) -> Vec<usize>,
+        filter: Option<&Filter>,
+    ) -> Result<Found> {
         let (definition, piece) = (changes.definition, &changes.piece);
-        let shape = &definition.memory.shape;
+        let (shape, mut found) = (&definition.memory.shape, Found::new());
         let mut keys = Batch::new(shape, shape.key.iter().filter_map(|number| shape.place(*number)));
         let mut missing = BTreeSet::new();
         self.for_each_row(piece, definition, |row, cells| {
-            let is_left_out = |place: &&usize| cells[**place] == Cell::Unchanged;
-            let may_have_moved = row > 0 && piece.heads[row - 1].operation == Operation::Before;
-            let needed = inputs
-                .iter()
-                .filter(|inputs| may_have_moved && inputs.len() > 1 || !inputs.iter().all(|place| is_left_out(&place)));
             let count = missing.len();
-            missing.extend(needed.flatten().chain(wanted).filter(is_left_out).map(|place| (row, *place)));
+            missing.extend(needs(row, cells).into_iter().map(|place| (row, place)));
             if missing.len() > count {
                 keys.push(row, cells);
             }
             Ok(())
         })?;
         if missing.is_empty() || shape.key.is_empty() {
-            return Ok(());
+            return Ok(found);
         }
 
         Visible::wait_for(changes.control, &piece.xids, changes.patience)?;
@@ -116,20 +135,30 @@ impl Supplied {
         let key = shape.key.iter().filter_map(|number| shape.column(*number)).zip(&shape.operators);
         let equal: Vec<_> =
             key.map(|(column, equals)| format!("stored.{0} {equals} sent.{0}", quoted(&column.name))).collect();
-        let join = format!("JOIN {} stored ON {}", select::from(&definition.detail.relation), equal.join(" AND "));
+        let mut table = select::from(&definition.detail.relation);
+        if let Some(filter) = filter {
+            let read: BTreeSet<_> = places
+                .iter()
+                .map(|it| &shape.columns[*it])
+                .chain(shape.key.iter().filter_map(|it| shape.column(*it)))
+                .map(|it| quoted(&it.name))
+                .collect();
+            let condition = select::condition(filter, &definition.followed.table.columns)?;
+            table = format!("(SELECT {} FROM {table} WHERE {condition})", Vec::from_iter(read).join(", "));
+        }
+        let join = format!("JOIN {table} stored ON {}", equal.join(" AND "));
         let outcome = keys.ask(changes, &outputs.join(", "), &join, |row, values| {
             for place in &places {
                 let value = values.value()?;
                 if missing.contains(&(row, *place)) {
-                    self.values.insert((row, *place), Value::Known(value.map(Vec::from)));
+                    found.insert((row, *place), value.map(Vec::from));
                 }
             }
             Ok(())
         });
         // Reading the log again, in terms of the newer catalog, gets past DDL that came in between.
-        outcome.map_err(|fault| {
-            let is_passing = fault.is_undefined_name() || fault.error.kind == ErrorKind::Busy;
-            let error = if is_passing { Error::passing(fault.error) } else { fault.error };
+        outcome.map(|()| found).map_err(|fault| {
+            let error = if fault.is_undefined_name() { Error::passing(fault.error) } else { fault.error };
             error.context("reading values that the log left out")
         })
     }
@@ -167,7 +196,7 @@ impl Supplied {
 /// under a label or with fields that the type had only between two looks at the catalog.
 pub fn is_accepted(changes: &mut Undecoded<'_>, place: usize) -> Result<bool> {
     let shape = &changes.definition.memory.shape;
-    let outcome = Supplied::gather(changes, &[place], false).and_then(|supplied| {
+    let outcome = Supplied::gather(changes, &[place]).and_then(|supplied| {
         let mut batch = Batch::new(shape, std::iter::once(place));
         supplied.for_each_row(&changes.piece, changes.definition, |row, cells| {
             if cells[place].text().is_some() {

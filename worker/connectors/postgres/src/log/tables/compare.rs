@@ -42,6 +42,9 @@ fn members(old: &Shape, new: &Shape) -> Option<&'static str> {
         if !was.entries.is_empty() && !was.entries.iter().any(|entry| is.entries.contains(entry)) {
             return Some("it was out of the publication for a time");
         }
+        if !was.keys.is_empty() && !was.keys.iter().any(|key| is.keys.contains(key)) {
+            return Some("its key changed, or was dropped and added again");
+        }
         if is.filenode != was.filenode && new.is_via_root {
             return Some("a partition may have been truncated, which this publication does not tell");
         }

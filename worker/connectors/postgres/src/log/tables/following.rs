@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 
 use lakeferry_common::Result;
-use lakeferry_common::ids::LogPosition;
+use lakeferry_common::ids::{Digest, LogPosition};
 use lakeferry_common::json::Opaque;
 use lakeferry_common::log::Followed;
 use lakeferry_common::source::SourceTable;
@@ -63,6 +63,7 @@ impl Definition {
             key: shape.key.iter().filter_map(|number| Some(shape.column(*number)?.name.clone())).collect(),
             has_whole_rows: shape.is_full && memory.earlier.iter().all(|(_, earlier)| earlier.is_full),
             with_own_text: money.map(|(column, _)| column.name.clone()).collect(),
+            origin: Digest::of(&shape.oid),
             table,
             since,
             why,
@@ -155,7 +156,8 @@ impl Following {
         }
         let (definition, piece) = (&self.definition, std::mem::take(&mut self.piece));
         let Context { control, encoding, sink, patience } = context;
-        let mut changes = Undecoded { definition, piece, control, encoding, patience: *patience };
+        let mut changes =
+            Undecoded { definition, piece, control, encoding, patience: *patience, stand_ins: Default::default() };
         for place in definition.memory.with_new_marks() {
             if !is_accepted(&mut changes, place)? {
                 let name = &definition.memory.shape.columns[place].name;

@@ -62,6 +62,8 @@ pub struct InspectedColumn {
 
 #[derive(Deserialize)]
 pub struct Key {
+    /// Stays for as long as rows have been unique in it, also through a REINDEX of a constraint.
+    pub id: Oid,
     pub numbers: Vec<i16>,
     /// How the index tests each for equality. An extension's operators are not on our search path.
     pub operators: Vec<String>,
@@ -131,6 +133,8 @@ pub fn inspect(
              FROM pg_attribute a LEFT JOIN pg_attrdef d ON adrelid = attrelid AND adnum = attnum
              WHERE attrelid = c.oid AND attnum > 0 ORDER BY attnum) a) AS columns,
            ARRAY(SELECT json_build_object('numbers', numbers, 'is_primary', indisprimary, 'is_chosen', indisreplident,
+               'id', coalesce((SELECT oid FROM pg_constraint WHERE conrelid = indrelid AND conindid = indexrelid
+                               AND contype IN ('p', 'u')), indexrelid)::int8,
                'operators', ARRAY(
                  SELECT format('OPERATOR(%s.%s)', oprnamespace::regnamespace, oprname)
                  FROM unnest(indclass::oid[]) WITH ORDINALITY class (oid, place) JOIN pg_opclass USING (oid)

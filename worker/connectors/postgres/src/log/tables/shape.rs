@@ -5,8 +5,8 @@ use std::collections::{BTreeMap, HashMap};
 use lakeferry_common::{Error, Result};
 use serde::{Deserialize, Serialize};
 
-use super::identity::{self, Naming};
-use super::inspect::{Inspected, InspectedColumn};
+use super::identity::{self, Naming, is_same};
+use super::inspect::{Inspected, InspectedColumn, Key};
 use crate::catalog::{Family, Member, Types};
 use crate::log::position::Xid;
 use crate::log::publication::{Entries, Entry, Publication};
@@ -71,6 +71,8 @@ pub struct Part {
     /// 0 unless it holds rows.
     pub filenode: Oid,
     pub toast: Oid,
+    /// The constraints that keep its rows unique in the table's key.
+    pub keys: Vec<Oid>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub attached_by: Option<String>,
     /// The table's columns in this partition's order, unless that is the table's.
@@ -233,11 +235,13 @@ impl Setting<'_> {
         }
     }
 
-    fn part(&self, member: &Member, inspected: &Inspected, table: &Relatives<'_>) -> Part {
+    fn part(&self, member: &Member, inspected: &Inspected, table: &Relatives<'_>, key: &[i16]) -> Part {
+        let is_key = |own: &&Key| is_same(&inspected.numbers_in(table.root().1, own.numbers.iter().copied()), key);
         let order = inspected.numbers_in(table.root().1, inspected.live_columns().map(|column| column.number));
         Part {
             filenode: member.filenode,
             toast: inspected.toast,
+            keys: inspected.keys.iter().filter(is_key).map(|key| key.id).collect(),
             attached_by: member.attached_by.clone(),
             order: if order.is_sorted() { Vec::new() } else { order },
             entries: self.covering(&inspected.lineage).map(|entry| entry.id).collect(),
@@ -261,7 +265,7 @@ impl Shape {
             oid: root.oid,
             columns: inspected.live_columns().map(|column| setting.attribute(column)).collect(),
             dropped: dropped.map(|column| (column.number, column.written_by)).collect(),
-            members: table.members().map(|(member, it)| (member.oid, setting.part(member, it, table))).collect(),
+            members: table.members().map(|(member, it)| (member.oid, setting.part(member, it, table, &key))).collect(),
             key,
             operators,
             is_full,
