@@ -1,9 +1,9 @@
 //! Chosen rows and columns, and options that change between runs.
 
-use std::path::Path;
+use serde_json::json;
 
-use super::job::{Job, assert_only_streamed, files_under};
-use super::{CHANGE_PAIR, LARGE, NONE, PAIR, error_of, with_event};
+use super::job::{Job, assert_only_streamed, files_under, interrupt};
+use super::{CHANGE_PAIR, LARGE, NONE, PAIR, SECRET, assert_secret_is_nowhere, error_of, with_event};
 use crate::harness::*;
 
 #[test]
@@ -22,10 +22,9 @@ fn rows_leave_and_enter_a_filter_with_their_large_values() {
                    DELETE FROM @ WHERE id IN (6, 11); INSERT INTO @ VALUES (20, 'open', 0, 'in'), (21, 'done', 0, 'out');\n";
     const TABLES: [&str; 3] = ["by_key", "whole", "keyless"];
     // The second filter also needs the value that the log leaves out.
-    for (filter, options) in [
-        ("state = 'open'", &["--on-missing-row", "stop"][..]),
-        ("state = 'open' AND length(body) > 5", &["--batch-rows", "1"]),
-    ] {
+    for (filter, options) in
+        [("state = 'open'", &[][..]), ("state = 'open' AND length(body) > 5", &["--batch-rows", "1"])]
+    {
         let job = Job::new(&[LARGE, setup].concat()).with(&["--where", filter]).with(options);
         job.sync();
         job.database.execute_each(&TABLES.map(|table| changes.replace('@', table)).concat());
@@ -46,17 +45,6 @@ fn a_filter_may_use_a_column_that_is_not_copied() {
     job.database.execute("ALTER TABLE a ADD unasked int DEFAULT 1");
     assert_only_streamed(&job.sync(), &[]);
     job.assert_holds("a", "SELECT id FROM a WHERE v <> 'hidden'");
-}
-
-/// Compression could hide the whole of it from a search, but not all of its parts.
-const SECRET: &str = "Zq7xKw9vJp3mYb5tHn8c";
-
-#[track_caller]
-fn assert_secret_is_nowhere(job: &Job, outcome: &Outcome) {
-    for part in [&SECRET[..8], &SECRET[12..]] {
-        assert_eq!(files_holding(&job.sandbox.path(""), part), [] as [&Path; 0]);
-        assert!(!outcome.says(part));
-    }
 }
 
 #[test]
@@ -148,4 +136,31 @@ fn renamed_tables_and_tables_of_other_modes_share_a_job_file() {
     assert_only_streamed(&outcome, &["b"]);
     job.assert_holds("renamed", "SELECT id, v AS value FROM a");
     job.assert_holds("b", "TABLE b");
+    job.steer(&["resync", "--tables", "b"]).fails(2, "--mode cdc");
+}
+
+#[test]
+fn a_table_that_is_made_anew_may_have_its_excluded_column_elsewhere() {
+    let job = Job::new("CREATE TABLE t (id int PRIMARY KEY, card text, v text)").with(&["--exclude-columns", "card"]);
+    job.sync();
+    job.database.execute(&format!(
+        "DROP TABLE t; CREATE TABLE t (id int PRIMARY KEY, v text, card text); INSERT INTO t VALUES (1, 'a', '{SECRET}')"
+    ));
+    assert_secret_is_nowhere(&job, &job.sync());
+    job.assert_holds("t", "SELECT id, v FROM t");
+}
+
+#[test]
+fn a_chosen_column_that_is_renamed_fails_its_table_until_it_is_back() {
+    let job = Job::new(PAIR).with(&["--columns", "id,v"]).copied();
+    let following = job.follow(&[]);
+    job.database.execute_each(&format!("{CHANGE_PAIR};\nALTER TABLE a RENAME v TO w"));
+    job.steer(&["wait", "--caught-up"]).fails(1, "public.a");
+    let error = error_of(&job.steer(&["show"]), "a");
+    assert!(error.contains(r#"--columns names "v", which it no longer has"#), "{error}");
+    assert_eq!(job.table("a").sql("SELECT v FROM t WHERE id = 9"), json!([["first"]]));
+
+    job.database.execute_each(&format!("ALTER TABLE a RENAME w TO v;\n{CHANGE_PAIR}"));
+    eventually("the table heals", || job.steer(&["wait", "--caught-up"]).code == Some(0));
+    job.assert_equal(&interrupt(following).succeeds());
 }

@@ -1,5 +1,7 @@
 //! How the log names a row, and the large values that it leaves out.
 
+use serde_json::json;
+
 use super::job::Job;
 use super::{LARGE, PAIR, error_of, statement_in, with_event};
 
@@ -147,4 +149,32 @@ fn a_key_of_the_users_must_be_the_identity_unless_that_is_full() {
     assert!(matches!(refused.code, Some(1 | 2)) && refused.says("--key"), "{refused:#?}");
     job.change("ALTER TABLE t REPLICA IDENTITY FULL");
     job.stream("UPDATE t SET id = 10 WHERE id = 1; UPDATE t SET code = 'z' WHERE id = 2; DELETE FROM t WHERE id = 3");
+}
+
+#[test]
+fn a_key_that_was_dropped_and_added_again_between_runs_is_recopied() {
+    let job = Job::new(&format!("{PAIR}; ALTER TABLE a REPLICA IDENTITY FULL")).copied();
+    let outcome = job.change(
+        "ALTER TABLE a DROP CONSTRAINT a_pkey;
+         UPDATE a SET id = id + 1, v = id;
+         ALTER TABLE a ADD PRIMARY KEY (id)",
+    );
+    assert_eq!(with_event(&outcome, "recopied"), ["a"]);
+}
+
+#[test]
+fn rows_may_share_a_key_of_the_users_within_a_transaction() {
+    let setup = "CREATE TABLE t (id int PRIMARY KEY DEFERRABLE, v text); ALTER TABLE t REPLICA IDENTITY FULL;
+                 INSERT INTO t VALUES (1, 'a'), (2, 'b'), (3, 'c')";
+    for (deletes, is_current, past) in
+        [("soft", "NOT _deleted", json!([["a"]])), ("history", "_valid_to IS NULL", json!([["a"], ["b"], ["c"]]))]
+    {
+        let job = Job::new(setup).with(&["--key", "id", "--deletes", deletes]);
+        job.sync();
+        job.database.execute("UPDATE t SET id = id + 1");
+        job.sync();
+        let current = job.table("t").sql(&format!("SELECT id, v FROM t WHERE {is_current} ORDER BY id"));
+        assert_eq!(current, json!([[2, "a"], [3, "b"], [4, "c"]]), "{deletes}");
+        assert_eq!(job.table("t").sql(&format!("SELECT v FROM t WHERE NOT ({is_current}) ORDER BY v")), past);
+    }
 }

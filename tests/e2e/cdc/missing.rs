@@ -54,3 +54,20 @@ fn stop_is_not_set_off_by_rows_that_the_same_cut_made() {
          TRUNCATE b; INSERT INTO b VALUES (40, 'new'); UPDATE b SET v = 'edited'",
     );
 }
+
+#[test]
+fn under_a_filter_stop_works_where_the_log_tells_that_the_row_was_inside() {
+    for (identity, filter, can_tell) in
+        [("DEFAULT", "id > 0", true), ("FULL", "v <> 'hidden'", true), ("DEFAULT", "v <> 'hidden'", false)]
+    {
+        let job = Job::new(&format!("{PAIR}; DROP TABLE b; ALTER TABLE a REPLICA IDENTITY {identity}"));
+        let job = job.with(&["--deletion-vectors", "false", "--where", filter]);
+        job.sync();
+        job.table("a").other_writer("delete", json!({"predicate": "id = 5"}));
+        job.database.execute("UPDATE a SET v = 'edited' WHERE id = 5");
+        let (code, words) = if can_tell { (1, "_lakeferry/job/missing") } else { (2, "REPLICA IDENTITY FULL") };
+        job.try_sync(&["--on-missing-row", "stop"]).fails(code, words);
+        let outcome = job.change("");
+        assert!(!can_tell || with_event(&outcome, "repaired") == ["a"], "{outcome:#?}");
+    }
+}

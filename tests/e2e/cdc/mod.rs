@@ -7,6 +7,7 @@ mod columns;
 mod copying;
 mod crashes;
 mod cuts;
+mod filters;
 mod gentle;
 mod identity;
 mod job;
@@ -22,7 +23,9 @@ mod tables;
 mod target;
 mod values;
 
-use crate::harness::Outcome;
+use std::path::Path;
+
+use crate::harness::{Outcome, files_holding};
 
 /// Two small tables, for tests that are not about their rows.
 const PAIR: &str = "
@@ -63,4 +66,15 @@ fn error_of(outcome: &Outcome, table: &str) -> String {
 fn statement_in<'a>(message: &'a str, start: &str) -> &'a str {
     let found = message.find(start).unwrap_or_else(|| panic!("no {start} in {message:?}"));
     message[found..].lines().next().unwrap()
+}
+
+/// Compression could hide the whole of it from a search, but not all of its parts.
+const SECRET: &str = "Zq7xKw9vJp3mYb5tHn8c";
+
+#[track_caller]
+fn assert_secret_is_nowhere(job: &job::Job, outcome: &Outcome) {
+    for part in [&SECRET[..8], &SECRET[12..]] {
+        assert_eq!(files_holding(&job.sandbox.path(""), part), [] as [&Path; 0]);
+        assert!(!outcome.says(part));
+    }
 }

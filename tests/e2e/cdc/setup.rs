@@ -2,6 +2,8 @@
 
 use std::path::Path;
 
+use serde_json::json;
+
 use super::job::{Job, files_under};
 use super::server::Server;
 use super::{CHANGE_PAIR, PAIR, error_of, statement_in, with_event};
@@ -151,4 +153,36 @@ fn options_that_do_not_apply_are_wrong_usage() {
         job.sandbox.sync(&job.source, "lake").args(options).run().fails(2, "cdc");
     }
     assert_eq!(job.database.value("SELECT count(*) FROM pg_replication_slots"), "0");
+}
+
+#[test]
+fn a_job_that_moves_to_another_lake_names_the_slot_that_it_leaves() {
+    let mut job = Job::new(PAIR).copied();
+    let (first_lake, first_slot) = (job.lake.clone(), job.slots("min(slot_name)"));
+    job.lake = job.sandbox.path("other").display().to_string();
+    let outcome = job.sync();
+    assert_eq!(outcome.json()["left_slots"], json!([first_slot]));
+    assert!(outcome.stderr.contains(&first_slot), "{outcome:#?}");
+    let dropped = job.lakeferry(&["drop", "--name", "job"]).env("PGPASSWORD", POSTGRES_PASSWORD).run().succeeds();
+    assert!(dropped.says(&first_slot), "{dropped:#?}");
+
+    job.lake = first_lake;
+    job.command("drop", &[]).run().succeeds();
+    assert_eq!(traces(&job), ["0", "0"]);
+}
+
+#[test]
+fn a_job_that_moves_to_a_named_slot_names_its_own_and_drop_frees_that() {
+    let job = Job::new(PAIR).copied();
+    let own = job.slots("min(slot_name)");
+    job.database.execute_each(
+        "CREATE PUBLICATION theirs FOR TABLE a, b;\nSELECT pg_create_logical_replication_slot('theirs', 'pgoutput')",
+    );
+    let job = job.with(&["--slot", "theirs", "--publication", "theirs"]);
+    let outcome = job.change(CHANGE_PAIR);
+    assert_eq!(outcome.json()["left_slots"], json!([own]));
+    assert!(outcome.stderr.contains(&own), "{outcome:#?}");
+    job.command("drop", &[]).run().succeeds();
+    assert_eq!(job.slots("string_agg(slot_name, ',')"), "theirs");
+    assert_eq!(traces(&job), ["1", "1"]);
 }

@@ -165,3 +165,18 @@ fn loaded_rows_that_share_a_position_arrive_once_and_in_order() {
     }
     job.stream("");
 }
+
+#[test]
+fn a_new_table_whose_target_is_taken_is_refused_alone() {
+    let job = Job::new(PAIR).with(&["--target-schema", "public"]).copied();
+    let following = job.follow(&[]);
+    job.database.execute("CREATE SCHEMA other; CREATE TABLE other.a (LIKE a INCLUDING ALL)");
+    eventually("the job finds the table", || job.steer(&["show"]).says("other.a"));
+    job.database.execute(CHANGE_PAIR);
+    eventually("the others go on", || {
+        job.steer(&["show"]).report().tables.iter().filter(|it| it.updated == 1).count() == 2
+    });
+    let outcome = interrupt(following).fails(1, "other.a");
+    assert_eq!(outcome.table("other.a").status, "failed");
+    job.assert_equal(&outcome);
+}

@@ -2,7 +2,7 @@
 
 use serde_json::json;
 
-use super::job::Job;
+use super::job::{Job, assert_only_streamed};
 use super::server::Server;
 use super::{CHANGE_PAIR, NONE, PAIR, error_of, with_event};
 use crate::harness::*;
@@ -179,4 +179,22 @@ fn the_log_is_read_over_tls_with_scram_and_the_password_stays_secret() {
     let outcome = job.stream("INSERT INTO a SELECT g, repeat(md5(g::text), CASE g WHEN 50 THEN 50000 ELSE 4 END) FROM generate_series(21, 5000) g");
     assert!(!outcome.says("tls-s3cret"));
     assert_eq!(files_holding(&job.sandbox.path(""), "tls-s3cret"), [] as [std::path::PathBuf; 0]);
+}
+
+#[test]
+fn money_that_the_target_holds_as_text_is_not_recopied_with_each_change() {
+    let job = Job::new("CREATE TABLE t (id int PRIMARY KEY, price numeric); INSERT INTO t VALUES (1, 1.5)");
+    let job = job.with(&["--deletes", "history"]);
+    job.sync();
+    job.database.execute("ALTER TABLE t ALTER price TYPE money");
+    job.sync();
+    for id in [2, 3] {
+        job.database.execute(&format!("INSERT INTO t VALUES ({id}, {id})"));
+        assert_only_streamed(&job.sync(), &[]);
+    }
+    let current = job.table("t").sql("SELECT id, price FROM t WHERE _valid_to IS NULL ORDER BY id");
+    job.steer(&["resync"]).succeeds();
+    job.sync();
+    assert_eq!(job.table("t").sql("SELECT id, price FROM t WHERE _valid_to IS NULL ORDER BY id"), current);
+    assert_eq!(job.table("t").sql("SELECT count(*) FROM t WHERE id > 1"), json!([[2]]));
 }
