@@ -48,11 +48,23 @@ pub trait LogSource: Send + Sync {
     /// gave out before this call. Others enter it by `Source::join`.
     fn snapshot(&self, options: &LogOptions, cancel: &Cancel) -> Result<(Box<dyn Snapshot>, LogInstant)>;
 
-    /// For each of the table's columns, a number that stays through a rename and is never used again.
-    fn column_ids(&self, table: &SourceTable) -> Result<Vec<ColumnId>>;
+    fn column_ids(&self, table: &SourceTable) -> Result<ColumnIds>;
 
     /// Removes what the job made at the source, if anything. Fails while a live reader is using it.
     fn release(&self, options: &LogOptions, cancel: &Cancel) -> Result<()>;
+}
+
+/// For each of a table's columns, a number that stays through a rename and is never used again.
+pub struct ColumnIds {
+    /// Stays when the table is renamed. It differs for one that is made anew, whose numbers start over.
+    pub table: Digest,
+    pub all: Vec<ColumnId>,
+}
+
+impl ColumnIds {
+    pub fn of(&self, table: &SourceTable, name: &str) -> Option<ColumnId> {
+        Some(self.all[table.columns.iter().position(|column| column.name == name)?])
+    }
 }
 
 /// Each problem is a sentence that ends with the statement that fixes it.
@@ -148,8 +160,6 @@ pub struct Progress {
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Followed {
     pub table: SourceTable,
-    /// Differs for a table that was made anew, whose column ids start over.
-    pub origin: Digest,
     /// The columns by which the log names a row, which no two rows share even for a moment. If there
     /// are none, `has_whole_rows` is true.
     pub key: Vec<String>,

@@ -234,6 +234,13 @@ pub struct TableSettings {
     pub change_data_feed: Option<bool>,
 }
 
+impl TableSettings {
+    /// Of what a commit can change without rewriting rows.
+    pub fn digest(&self) -> Digest {
+        Digest::of(&(&self.properties, self.deletion_vectors, self.change_data_feed))
+    }
+}
+
 #[derive(Clone, Debug)]
 pub struct Prepared {
     /// The name that each column gets, in order: the one asked for wherever the target can take it.

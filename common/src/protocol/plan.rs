@@ -2,7 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
-use super::{CopyPoint, FollowPosition};
+use super::{CopyPoint, FollowPosition, StoredIds};
 use crate::cursor::{CursorValue, Position};
 use crate::job::Deletes;
 use crate::json::Opaque;
@@ -57,9 +57,11 @@ pub struct CursorPlan {
 impl TablePlan {
     /// The position that the batch gives the table, as far as its `receipts` go.
     pub fn position<'a>(&self, receipts: impl Iterator<Item = &'a Receipt>) -> Option<Opaque> {
-        if let Some(CopyPoint { lineage, at, ids }) = &self.point {
+        if let Some(CopyPoint { lineage, at, ids, origin }) = &self.point {
             let names: Vec<_> = self.target.columns.iter().map(|column| column.name.as_str()).collect();
-            return Some(Opaque::new(&FollowPosition::new(lineage.stream, Deletes::Hard, ids, &names, at.position)));
+            let (columns, settings) = (StoredIds::new(*origin, ids, &names), self.target.settings.digest());
+            let (stream, deletes, at) = (lineage.stream, Deletes::Hard, at.position);
+            return Some(Opaque::new(&FollowPosition { stream, deletes, columns, settings, at }));
         }
         let position = &self.cursor.as_ref()?.position;
         let read = receipts.filter_map(|receipt| receipt.highest.clone());

@@ -74,6 +74,8 @@ pub enum News {
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Lineage {
     pub stream: StreamId,
+    /// Changes when the job may have moved to another server.
+    pub server: Digest,
     /// The source columns that its rows are matched by. Without any, it is a multiset.
     pub key: Vec<String>,
     /// The user named the key, so rows may share it.
@@ -89,6 +91,8 @@ pub struct CopyPoint {
     pub at: LogInstant,
     /// For each of the scan's columns.
     pub ids: Vec<ColumnId>,
+    /// Of the server and the table, within which the ids hold.
+    pub origin: Digest,
 }
 
 /// What a followed table's marker says of it.
@@ -96,17 +100,27 @@ pub struct CopyPoint {
 pub struct FollowPosition {
     pub stream: StreamId,
     pub deletes: Deletes,
-    /// The ids of the table's first columns, which are the source's, as runs from a first to a last.
-    ids: Vec<(ColumnId, ColumnId)>,
-    /// Of those columns' names, which ties the ids to them.
-    names: Digest,
+    pub columns: StoredIds,
+    /// Of the table's properties and features, as the job asked for them.
+    pub settings: Digest,
     pub at: LogPosition,
 }
 
-impl FollowPosition {
-    pub fn new(stream: StreamId, deletes: Deletes, ids: &[ColumnId], names: &[&str], at: LogPosition) -> Self {
+/// The ids of a table's first columns, which are the source's.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct StoredIds {
+    /// As in [`CopyPoint`].
+    pub origin: Digest,
+    /// As runs from a first to a last.
+    ids: Vec<(ColumnId, ColumnId)>,
+    /// Of those columns' names, which ties the ids to them.
+    names: Digest,
+}
+
+impl StoredIds {
+    pub fn new(origin: Digest, ids: &[ColumnId], names: &[&str]) -> Self {
         let runs = ids.chunk_by(|id, next| id.next() == *next).map(|run| (run[0], run[run.len() - 1]));
-        Self { stream, deletes, ids: runs.collect(), names: Digest::of(&names[..ids.len()]), at }
+        Self { origin, ids: runs.collect(), names: Digest::of(&names[..ids.len()]) }
     }
 
     /// `None` unless the table's columns, with these names, are still the ones that the ids were for.
@@ -229,10 +243,10 @@ mod tests {
     fn ids_come_back_only_for_the_same_names() {
         let ids = [1, 2, 3, 7, 5, 6].map(ColumnId);
         let names = ["a", "b", "c", "d", "e", "f", "_deleted"];
-        let position = FollowPosition::new(StreamId(1), Deletes::Soft, &ids, &names, LogPosition(1));
-        assert_eq!(position.ids.len(), 3);
-        assert_eq!(position.ids(&names[..6]).unwrap(), ids);
-        assert_eq!(position.ids(&["a", "b", "c", "d", "f", "e"]), None);
-        assert_eq!(position.ids(&names[..5]), None);
+        let stored = StoredIds::new(Digest(1), &ids, &names);
+        assert_eq!(stored.ids.len(), 3);
+        assert_eq!(stored.ids(&names[..6]).unwrap(), ids);
+        assert_eq!(stored.ids(&["a", "b", "c", "d", "f", "e"]), None);
+        assert_eq!(stored.ids(&names[..5]), None);
     }
 }

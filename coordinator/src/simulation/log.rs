@@ -1,6 +1,6 @@
 //! The same for a run that follows a change log.
 
-use lakeferry_common::ids::{CutNumber, LogPosition, Probe, StreamId};
+use lakeferry_common::ids::{CutNumber, Digest, LogPosition, Probe, StreamId};
 use lakeferry_common::job::Mode;
 use lakeferry_common::log::LogInstant;
 
@@ -86,7 +86,8 @@ impl LogWorld {
         self.cuts.push((end, self.streams));
         let news = (0..TABLES).filter_map(|table| {
             let stream = StreamId(self.streams[table]);
-            let lineage = Lineage { stream, key: Vec::new(), is_key_claimed: false, excluded: Vec::new() };
+            let lineage =
+                Lineage { stream, server: Digest(0), key: Vec::new(), is_key_claimed: false, excluded: Vec::new() };
             match opens || before[table] != self.streams[table] {
                 true => Some((name(table), News::Defined { lineage, bytes: None })),
                 false => self.log[start..end].contains(&table).then(|| (name(table), News::Changed)),
@@ -123,7 +124,8 @@ impl LogWorld {
                 // Taking a snapshot moves the log on.
                 self.log.push(TABLES);
                 let at = LogInstant { position: LogPosition(self.log.len() as u64), time: self.world.now };
-                let point = |lineage: &Lineage| CopyPoint { lineage: lineage.clone(), at, ids: Vec::new() };
+                let point =
+                    |lineage: &Lineage| CopyPoint { lineage: lineage.clone(), at, ids: Vec::new(), origin: Digest(0) };
                 self.points.extend(lineages.iter().map(|(name, lineage)| (name.clone(), point(lineage))));
             }
             (_, Outcome::Prepared { tables, .. }) => {

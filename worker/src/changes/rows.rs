@@ -16,6 +16,11 @@ use lakeferry_common::{Context, Error, Result};
 /// In a stored batch, the row's own columns are named by their ids.
 pub const HEAD_COLUMNS: [&str; 4] = ["operation", "position", "time", "omitted"];
 
+/// A stored column is named by its id. This names the source's own text of it, where that is stored too.
+pub fn twin_name(id: ColumnId) -> String {
+    format!("{id}-text")
+}
+
 /// What becomes of a row that leaves values out, if the table does not have them. The numbers are stored.
 #[derive(Clone, Copy, PartialEq, Eq)]
 #[repr(u8)]

@@ -9,7 +9,7 @@ pub mod selection;
 use lakeferry_common::cursor::Position;
 use lakeferry_common::ids::{BatchId, BatchNumber, Digest, RunId};
 use lakeferry_common::job::{Deletes, JobSpec, Mode, OnSchemaChange, TableOptions};
-use lakeferry_common::protocol::{CopyPoint, CursorPlan, Event, FollowPosition, RunInfo, TablePlan};
+use lakeferry_common::protocol::{CopyPoint, CursorPlan, Event, RunInfo, TablePlan};
 use lakeferry_common::schema::Column;
 use lakeferry_common::source::{Filter, Moment, Scan};
 use lakeferry_common::target::{Existing, Marker, Target, TargetTable, Write};
@@ -48,8 +48,14 @@ pub fn plan(
     if existing.is_some() && options.mode.is_none() {
         check_may_replace(&target.locate(&name), previous, &scan)?;
     }
-    if let Some(existing) = existing.filter(|_| options.mode.is_none_or(|mode| mode == Mode::Cdc)) {
+    if let Some(existing) = existing.filter(|_| options.mode != Some(Mode::Overwrite)) {
         check_may_take_over(&target.locate(&name), existing, &scan, &options)?;
+        if let Some(point) = point
+            .as_ref()
+            .filter(|_| Some(past::kept_in(existing, &scan, &options)) == options.deletes && write == Write::Change)
+        {
+            past::read_as_stored(&mut scan, existing, point, &prepared.names);
+        }
     }
     let reconciled = existing.filter(|_| write != Write::Change);
     let events = reconciled.map(|existing| evolution::reconcile(&mut scan, &prepared.names, existing, &options));
@@ -84,7 +90,7 @@ pub fn plan(
         fixed_types,
         widened: Vec::new(),
     };
-    let position = existing.and_then(|existing| existing.position.as_ref()?.get::<FollowPosition>().ok());
+    let position = existing.and_then(past::position_of);
     Ok(Planned { plan, exists: existing.is_some(), is_followed: options.follows_log() && position.is_some(), events })
 }
 
@@ -99,9 +105,10 @@ fn check_may_replace(location: &str, previous: Option<Marker>, scan: &Scan) -> R
 
 fn check_may_take_over(location: &str, existing: &Existing, scan: &Scan, options: &TableOptions) -> Result<()> {
     let kept = past::kept_in(existing, scan, options);
+    let replaces = options.mode.is_none_or(|mode| mode == Mode::Cdc);
     let why = if options.take_over || existing.rows == 0 {
         return Ok(());
-    } else if !existing.marker.is_some_and(|marker| marker.owned) {
+    } else if replaces && !existing.marker.is_some_and(|marker| marker.owned) {
         "it has rows, and this job did not create it"
     } else if kept != Deletes::Hard && Some(kept) != options.deletes {
         "it holds the past that another --deletes has kept"
@@ -109,7 +116,8 @@ fn check_may_take_over(location: &str, existing: &Existing, scan: &Scan, options
         return Ok(());
     };
     let option = if options.follows_log() { "--take-over" } else { "--mode overwrite" };
-    Err(Error::failed(format!("not replacing {location}, because {why}: give {option} to replace it")))
+    let verb = if replaces { "replacing" } else { "writing to" };
+    Err(Error::failed(format!("not {verb} {location}, because {why}: give {option} to replace it")))
 }
 
 /// Narrows the scan to what may be new since `last`, and gives the position that this run starts from.

@@ -3,8 +3,9 @@
 use std::sync::Arc;
 
 use arrow::array::{ArrayRef, BooleanArray, TimestampMicrosecondArray};
+use lakeferry_common::ids::ColumnId;
 use lakeferry_common::job::{Deletes, TableOptions};
-use lakeferry_common::protocol::FollowPosition;
+use lakeferry_common::protocol::{CopyPoint, FollowPosition};
 use lakeferry_common::schema::{Column, ColumnType};
 use lakeferry_common::source::Scan;
 use lakeferry_common::target::Existing;
@@ -49,9 +50,32 @@ pub fn kept_in(existing: &Existing, scan: &Scan, options: &TableOptions) -> Dele
         existing.columns.contains(&(column.name.clone(), Some(column.ty.clone()))) && !is_copied(column, scan, options)
     };
     let by_columns = [Deletes::Soft, Deletes::History].into_iter().find(|it| past_columns(*it).iter().all(is_added));
-    let position = existing.position.as_ref().and_then(|position| position.get::<FollowPosition>().ok());
-    let kept = position.map(|position| position.deletes).or(by_columns);
+    let kept = position_of(existing).map(|position| position.deletes).or(by_columns);
     kept.filter(|_| existing.marker.is_some_and(|marker| marker.owned)).unwrap_or_default()
+}
+
+pub fn position_of(existing: &Existing) -> Option<FollowPosition> {
+    existing.position.as_ref()?.get().ok()
+}
+
+/// The source's id for each of the table's first columns. If the source's table was made anew, the copy's columns
+/// are matched by their `names` in the target.
+pub fn stored_ids(existing: &Existing, point: &CopyPoint, names: &[String]) -> Vec<Option<ColumnId>> {
+    let stored: Vec<_> = existing.columns.iter().map(|(name, _)| name.as_str()).collect();
+    let by_name = |name: &&str| Some(point.ids[names.iter().position(|other| other == name)?]);
+    match position_of(existing).filter(|it| it.columns.origin == point.origin).and_then(|it| it.columns.ids(&stored)) {
+        Some(ids) => ids.into_iter().map(Some).collect(),
+        None => stored.iter().map(by_name).collect(),
+    }
+}
+
+/// A table that keeps its past never narrows, so what it has as text is read as the source's own text.
+pub fn read_as_stored(scan: &mut Scan, existing: &Existing, point: &CopyPoint, names: &[String]) {
+    let stored = stored_ids(existing, point, names).into_iter().zip(&existing.columns);
+    let texts: Vec<_> = stored.filter(|(_, (_, ty))| *ty == Some(ColumnType::Text)).filter_map(|(id, _)| id).collect();
+    for (column, _) in scan.columns.iter_mut().zip(&point.ids).filter(|(_, id)| texts.contains(id)) {
+        column.ty = ColumnType::Text;
+    }
 }
 
 fn is_copied(wanted: &Column, scan: &Scan, options: &TableOptions) -> bool {

@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 
+use lakeferry_common::ids::Digest;
 use lakeferry_common::log::{LogInstant, Readiness};
 use lakeferry_common::protocol::{CopyPoint, Lineage, Outcome, Purpose, Survey};
 use lakeferry_common::schema::TableName;
@@ -88,11 +89,11 @@ fn survey(task: &TaskContext, snapshot: &dyn Snapshot, table: SourceTable, reade
 fn copy_point(task: &TaskContext, scan: &Scan, lineage: Lineage, at: Option<LogInstant>) -> Result<CopyPoint> {
     let at = at.ok_or_else(|| Error::passing("its snapshot has no place in the log"))?;
     let all = log_of(&*task.source()?)?.column_ids(&scan.table)?;
-    let id = |name: &String| Some(all[scan.table.columns.iter().position(|column| column.name == *name)?]);
+    let id = |name: &String| all.of(&scan.table, name);
     let ids: Vec<_> = scan.columns.iter().filter_map(|column| id(&column.name)).collect();
     // The capture refuses a rename that brings in an excluded column, but may not have seen it yet.
     if lineage.excluded.iter().any(|id| ids.contains(id)) || lineage.key.iter().any(|name| id(name).is_none()) {
         return Err(Error::passing("a column has just been renamed"));
     }
-    Ok(CopyPoint { lineage, at, ids })
+    Ok(CopyPoint { origin: Digest::of(&(lineage.server, all.table)), lineage, at, ids })
 }

@@ -72,7 +72,13 @@ impl Run {
             News::Defined { lineage, bytes } => {
                 let (has_ended, following) = (table.has_ended(), table.following.get_or_insert_default());
                 if following.lineage.replace(lineage).is_none() {
-                    *following = Following { next: start, position: None, is_lagging: !is_new, ..following.clone() };
+                    *following = Following {
+                        next: start,
+                        position: None,
+                        is_lagging: !is_new,
+                        is_put_off: false,
+                        ..following.clone()
+                    };
                 }
                 if is_new || has_ended {
                     (table.phase, table.retry, table.replans) = (Phase::Following, Retry::default(), 0);

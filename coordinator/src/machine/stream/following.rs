@@ -6,6 +6,7 @@ use lakeferry_common::ids::{CutNumber, LogPosition, TableId};
 use lakeferry_common::protocol::{Finding, Lineage, Mark, Published, Start, Visit};
 use serde::{Deserialize, Serialize};
 
+use super::FIRST_PROBE;
 use crate::machine::retry::Retry;
 use crate::machine::{Phase, Run, Table};
 
@@ -23,6 +24,8 @@ pub struct Following {
     pub behind: (LogPosition, Option<DateTime<Utc>>),
     /// It may have much to take, so no one waits for it.
     pub is_lagging: bool,
+    /// It failed on what an earlier run had left, and waits for the changes since, which may mend that.
+    pub(super) is_put_off: bool,
     pub taken: Published,
 }
 
@@ -50,7 +53,7 @@ impl Following {
 
     /// Has its owner look at it from `start` on, whatever is known of it.
     pub(super) fn revisit(&mut self, start: Start, mark: &Mark) {
-        (self.position, self.next, self.changed) = (None, start, mark.cut);
+        (self.position, self.next, self.changed, self.is_put_off) = (None, start, mark.cut, false);
         self.behind = (mark.position, self.behind.1.filter(|_| start.cut < mark.cut));
     }
 }
@@ -62,7 +65,7 @@ impl Table {
     }
 
     fn must_take(&self, mark: &Mark) -> Option<&Following> {
-        self.placed().filter(|following| following.is_pending() && !following.is_ahead_of(mark) && !self.is_paused)
+        self.placed().filter(|it| it.is_pending() && !it.is_ahead_of(mark) && !it.is_put_off && !self.is_paused)
     }
 
     pub fn awaits_following(&self, mark: &Mark) -> bool {
@@ -117,6 +120,10 @@ impl Run {
         };
         (table.location, table.retry) = (Some(location), Retry::default());
         match finding {
+            Finding::Refused(_) if self.stream.as_ref().is_some_and(|stream| stream.answers < FIRST_PROBE) => {
+                (following.is_put_off, following.is_lagging) = (true, false);
+                return;
+            }
             Finding::Current { position, taken, renamed_columns } => {
                 if position <= through.position {
                     (following.next, following.behind) = (through.next(), (through.position, Some(through.time)));

@@ -3,7 +3,7 @@
 use lakeferry_common::ids::{Digest, Probe};
 use lakeferry_common::protocol::{ConsistentPoint, Event, EventKind, Start, TableVersion};
 
-use super::{FIRST_PROBE, Stream};
+use super::{FIRST_PROBE, Following, Stream};
 use crate::machine::retry::Retry;
 use crate::machine::{Assignment, Phase, Run, Table};
 
@@ -26,10 +26,15 @@ impl Run {
                     following.expect(&stream.mark, &wave.mark, wave.oldest);
                 }
             }
+            if stream.answers < FIRST_PROBE && wave.answers >= FIRST_PROBE {
+                self.tables.iter_mut().filter_map(|it| it.following.as_mut()).for_each(|it| it.is_put_off = false);
+            }
             (stream.mark, stream.answers, stream.is_stale) = (wave.mark, wave.answers, true);
         }
-        // A table that has gone may come back, but one that has failed waits for someone to act.
-        let is_over = |table: &Table| table.following.is_none() || table.error().is_some();
+        // A table that has gone may come back, and DDL may mend what it broke. Any other waits for someone to act.
+        let may_heal = |it: &Following| self.spec.log.follow && it.lineage.is_none() && it.position.is_some();
+        let is_over =
+            |table: &Table| table.following.as_ref().is_none_or(|it| table.error().is_some() && !may_heal(it));
         stream.is_done |= !self.tables.is_empty() && self.tables.iter().all(is_over);
         let (is_done, most) = (stream.is_done, self.spec.log.max_backlog);
         for table in self.tables.iter_mut().filter(|table| stream.gives_up(table, most)) {

@@ -135,7 +135,7 @@ impl Follower {
         let cancel = &Cancel::default();
         let read = |table: Result<_>| {
             let table = table?;
-            rows_of(&table, &self.log().column_ids(&table)?, |columns, rows| {
+            rows_of(&table, &self.log().column_ids(&table)?.all, |columns, rows| {
                 let scan =
                     Scan { table: table.clone(), columns: columns.into(), filter: None, since: None, limit: None };
                 snapshot.read(&scan, &snapshot.cut(&scan, u64::MAX, cancel)?[0], rows, cancel)

@@ -99,7 +99,7 @@ impl LogSink for Sink<'_> {
             Err(error) => drop(self.model.errors.insert(name.clone(), error)),
             Ok(followed) => {
                 assert!(followed.has_whole_rows || !followed.key.is_empty());
-                let ids = self.log.column_ids(&followed.table)?;
+                let ids = self.log.column_ids(&followed.table)?.all;
                 let (mut rows, position) = earlier.map(|table| (table.rows, table.position)).unwrap_or_default();
                 rows.iter_mut().for_each(|row| row.retain(|id, _| ids.contains(id)));
                 self.model.tables.insert(name.clone(), Table { followed, ids, rows, position });

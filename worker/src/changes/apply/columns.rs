@@ -3,13 +3,12 @@
 use std::collections::BTreeMap;
 
 use arrow::array::{ArrayRef, new_null_array};
-use lakeferry_common::ids::{ColumnId, LogPosition, StreamId};
+use lakeferry_common::ids::{ColumnId, Digest, LogPosition, StreamId};
 use lakeferry_common::job::{Deletes, TableOptions};
 use lakeferry_common::json::Opaque;
-use lakeferry_common::protocol::{Event, FollowPosition};
+use lakeferry_common::protocol::{Event, FollowPosition, StoredIds};
 use lakeferry_common::schema::{Column, ColumnType};
 use lakeferry_common::target::{Existing, Origin, TableSettings};
-use lakeferry_common::widen::widen;
 use lakeferry_common::{Error, Result};
 
 use super::Setback;
@@ -55,7 +54,7 @@ impl Design {
         options: &TableOptions,
         wanted: Vec<Wanted>,
         stored: Option<Stored<'_>>,
-        fill: impl Fn(ColumnId) -> Result<Option<ArrayRef>, Setback>,
+        fill: impl Fn(ColumnId, &ColumnType) -> Result<Option<ArrayRef>, Setback>,
     ) -> Result<Self, Setback> {
         let deletes = options.deletes.unwrap_or_default();
         let present = stored.map_or(Ok(Vec::new()), |(existing, ids)| present_columns(existing, ids, deletes))?;
@@ -66,7 +65,7 @@ impl Design {
             let ty = old.map_or(ty.clone(), |old| old.ty.widened_for(&ty));
             let origin = match old {
                 Some(old) => Origin::Column(old.name.clone()),
-                None => Origin::Value(fill(*id)?.map_or(Ok(new_null_array(&ty.to_arrow(), 1)), |it| widen(&it, &ty))?),
+                None => Origin::Value(fill(*id, &ty)?.unwrap_or_else(|| new_null_array(&ty.to_arrow(), 1))),
             };
             columns.push((Column::new(target_column(&column.name, options), ty), origin));
         }
@@ -111,9 +110,10 @@ impl Design {
         self.columns.len() - past_columns(self.deletes).len()
     }
 
-    pub fn position(&self, stream: StreamId, at: LogPosition) -> Opaque {
+    pub fn position(&self, stream: StreamId, origin: Digest, at: LogPosition) -> Opaque {
         let names: Vec<_> = self.columns.iter().map(|(column, _)| column.name.as_str()).collect();
-        Opaque::new(&FollowPosition::new(stream, self.deletes, &self.ids, &names, at))
+        let (columns, settings) = (StoredIds::new(origin, &self.ids, &names), self.settings.digest());
+        Opaque::new(&FollowPosition { stream, deletes: self.deletes, columns, settings, at })
     }
 
     pub fn rules(&self, key: &[ColumnId], is_key_claimed: bool) -> Rules {

@@ -7,8 +7,8 @@ use lakeferry_common::json::Opaque;
 use lakeferry_common::protocol::Published;
 use lakeferry_common::schema::{Column, TableName};
 use lakeferry_common::target::{
-    Allowance, Alteration, Batch, Change, Commit, Marker, Prepared, Stage, StageSlot, StagedFile, TableSettings,
-    Target, TargetTable, Write,
+    Allowance, Alteration, Batch, Change, Commit, Existing, Marker, Prepared, Stage, StageSlot, StagedFile,
+    TableSettings, Target, TargetTable, Write,
 };
 use lakeferry_common::telemetry::METRICS;
 use lakeferry_common::{Error, ErrorKind, Result};
@@ -31,16 +31,11 @@ pub struct Committer<'a> {
 }
 
 impl<'a> Committer<'a> {
-    pub fn new(
-        task: &'a TaskContext,
-        target: &'a dyn Target,
-        table: TableName,
-        previous: Option<Marker>,
-        now: Published,
-    ) -> Self {
+    pub fn new(task: &'a TaskContext, target: &'a dyn Target, table: TableName, existing: Option<&Existing>) -> Self {
+        let previous = existing.and_then(|existing| existing.marker);
         let tidy = task.worker.memory.take_tidy_commit(&task.job.name, &table);
         let is_tidy = tidy.is_some() && tidy == previous.map(|marker| marker.id);
-        Self { task, target, table, previous, id: None, is_tidy, published: now, has_committed: false }
+        Self { task, target, table, previous, id: None, is_tidy, published: untouched(existing), has_committed: false }
     }
 
     pub fn prepare(&self, columns: &[Column], settings: &TableSettings) -> Result<Prepared> {
@@ -143,6 +138,10 @@ impl<'a> Committer<'a> {
         }
         Ok(true)
     }
+}
+
+pub fn untouched(table: Option<&Existing>) -> Published {
+    table.map(|it| Published { version: it.version, rows: it.rows, ..Published::default() }).unwrap_or_default()
 }
 
 /// A commit whose reply was lost tells what it did only to a repeat of itself.

@@ -6,18 +6,18 @@ use lakeferry_common::ids::{BatchId, Digest, StreamId};
 use lakeferry_common::log::{Head, Operation};
 use lakeferry_common::protocol::{Application, CopyPoint, Event, Published, TablePlan};
 use lakeferry_common::schema::{Column, TableName, arrow_schema};
-use lakeferry_common::target::{Allowance, Batch, Existing, Target, Write};
+use lakeferry_common::target::{Allowance, Batch, Target, Write};
 use lakeferry_common::widen::widen;
 use lakeferry_common::{Context, Error, Result};
 
 use super::columns::{Design, Wanted};
-use super::commits::Committer;
+use super::commits::{Committer, untouched};
 use super::intake::Changes;
 use super::{Setback, needs_copy, net};
 use crate::changes::backlog::{COPIES, read_pieces, spans_of};
 use crate::changes::net_effect::Rules;
 use crate::changes::rows::head_columns;
-use crate::planning::past::{kept_in, past_values};
+use crate::planning::past::{kept_in, past_values, stored_ids};
 use crate::tasks::TaskContext;
 
 fn prefix(table: &TableName) -> String {
@@ -58,11 +58,9 @@ impl Copy<'_> {
         let Self { task, target, plan, point, batch } = *self;
         let existing = target.inspect(&batch.table.name)?;
         let marker = existing.as_ref().and_then(|existing| existing.marker);
-        let now = |it: &Existing| Published { version: it.version, rows: it.rows, ..Published::default() };
-        let now = existing.as_ref().map(now).unwrap_or_default();
         let alteration = BatchId(Digest::of(&batch.marker.id).0);
         match marker.map(|marker| marker.id) {
-            Some(id) if id == batch.marker.id => return Ok(now),
+            Some(id) if id == batch.marker.id => return Ok(untouched(existing.as_ref())),
             id if marker != batch.previous && id != Some(alteration) => {
                 return Err(needs_copy("someone else changed the target table"));
             }
@@ -71,14 +69,13 @@ impl Copy<'_> {
 
         let options = task.job.options_for(&plan.scan.table.name);
         let kept = existing.as_ref().filter(|it| Some(kept_in(it, &plan.scan, &options)) == options.deletes);
-        // The source's table may have been made anew, so columns are matched by name.
-        let id_of = |name: &String| Some(point.ids[plan.target.columns.iter().position(|it| it.name == *name)?]);
-        let ids: Vec<_> = kept.iter().flat_map(|existing| &existing.columns).map(|(name, _)| id_of(name)).collect();
+        let names: Vec<_> = plan.target.columns.iter().map(|column| column.name.clone()).collect();
+        let ids = kept.map(|existing| stored_ids(existing, point, &names)).unwrap_or_default();
         let wanted = point.ids.iter().zip(&plan.scan.columns);
         let wanted = wanted.map(|(id, column)| Wanted { id: *id, column: column.clone(), unfit: None }).collect();
-        let mut committer = Committer::new(task, target, batch.table.name.clone(), marker, now);
+        let mut committer = Committer::new(task, target, batch.table.name.clone(), existing.as_ref());
         committer.id = Some(batch.marker.id);
-        let design = Design::new(&committer, &options, wanted, kept.map(|it| (it, &ids[..])), |_| Ok(None))?;
+        let design = Design::new(&committer, &options, wanted, kept.map(|it| (it, &ids[..])), |_, _| Ok(None))?;
 
         let bytes = batch.files.iter().map(|file| file.bytes).sum();
         task.worker.budget.allow_changes(batch.marker.rows, bytes, &task.cancel, |allowance| {
@@ -86,7 +83,7 @@ impl Copy<'_> {
                 return self.replace(&mut committer, &design, allowance);
             }
             // Between the two commits the table is at no place in any stream.
-            let nowhere = design.position(StreamId::random(), point.at.position);
+            let nowhere = design.position(StreamId::random(), point.origin, point.at.position);
             committer.alter(&design, nowhere, Some(alteration), allowance)?;
             events.extend(design.changes.iter().cloned());
             self.apply_difference(&mut committer, &design, events, allowance)
@@ -104,7 +101,7 @@ impl Copy<'_> {
             columns.extend(past_values(design.deletes, spans));
             stage.write(RecordBatch::try_new(schema.clone(), columns).or_failed("building a batch")?)
         })?;
-        let position = design.position(self.point.lineage.stream, self.point.at.position);
+        let position = design.position(self.point.lineage.stream, self.point.origin, self.point.at.position);
         Ok(committer.commit((table, stage.finish()?), (None, None), position, allowance).map(drop)?)
     }
 
@@ -115,7 +112,7 @@ impl Copy<'_> {
         events: &mut Vec<Event>,
         allowance: Allowance<'_>,
     ) -> Result<(), Setback> {
-        let CopyPoint { lineage, at, ids } = self.point;
+        let CopyPoint { lineage, at, ids, origin } = self.point;
         let mut rows = Spill::new(allowance.memory / 3);
         let mut push = |operation, mut columns: Vec<ArrayRef>| {
             let head = Head { operation, position: at.position, time: at.time.timestamp_micros() };
@@ -130,7 +127,7 @@ impl Copy<'_> {
         let id = |name: &String| Some(ids[self.plan.scan.columns.iter().position(|column| column.name == *name)?]);
         let key: Vec<_> = lineage.key.iter().filter_map(id).collect();
         let rules = Rules { is_copy: true, ..design.rules(&key, lineage.is_key_claimed) };
-        let position = design.position(lineage.stream, at.position);
+        let position = design.position(lineage.stream, *origin, at.position);
         let application = net::Application { design, rules, expects_rows: false, position, allowance };
         application.commit(committer, &Changes { rows, truncates: true }, events)
     }

@@ -20,21 +20,27 @@ use lakeferry_common::{Context, Result};
 use super::columns::{Design, Wanted};
 use super::{CHANGES_ARE_GONE, Setback, needs_copy};
 use crate::changes::backlog::{LogColumn, Member, Piece, read_pieces};
-use crate::changes::rows::{HEAD_COLUMNS, Heads, keep};
+use crate::changes::rows::{HEAD_COLUMNS, Heads, keep, twin_name};
 
 pub struct Intake<'a> {
     shelf: Arc<dyn Shelf>,
     all: &'a [Piece],
     table_at: LogPosition,
     member: &'a Member,
-    /// What each new column holds in the rows that were there before it, as an array of one.
-    fills: OnceCell<HashMap<ColumnId, ArrayRef>>,
+    /// For each new column, the row that has its fill.
+    fills: OnceCell<HashMap<ColumnId, RecordBatch>>,
 }
 
 pub struct Changes {
     pub rows: Spill,
     /// Every row of the table went. Unless it keeps its past, `rows` has only what came after.
     pub truncates: bool,
+}
+
+impl Changes {
+    pub fn is_empty(&self) -> bool {
+        self.rows.rows() == 0 && !self.truncates
+    }
 }
 
 impl<'a> Intake<'a> {
@@ -64,39 +70,32 @@ impl<'a> Intake<'a> {
         self.member.columns.iter().map(wanted).collect()
     }
 
-    /// A list that becomes text here must read as the source's own text of it does.
-    pub fn check_widening(&self, design: &Design) -> Result<(), Setback> {
-        let is_remade = |(from, to): &(&LogColumn, &_)| {
-            let is_widened = matches!(from.column.ty, ColumnType::List(_)) && **to == ColumnType::Text;
-            is_widened && self.member.followed.with_own_text.contains(&from.column.name)
-        };
-        let mut columns = self.member.columns.iter().zip(design.columns.iter().map(|(column, _)| &column.ty));
-        match columns.find(is_remade).filter(|_| self.pieces().next().is_some()) {
-            Some((from, _)) => Err(needs_copy(format!("only the source can give \"{}\" as text", from.column.name))),
-            None => Ok(()),
-        }
-    }
-
-    pub fn fill(&self, id: ColumnId) -> Result<ArrayRef, Setback> {
+    /// What a new column holds in the rows that were there before it, as an array of one.
+    pub fn fill(&self, id: ColumnId, ty: &ColumnType) -> Result<ArrayRef, Setback> {
         if self.fills.get().is_none() {
             let mut fills = HashMap::new();
-            self.each_batch(self.all.iter().filter(|piece| piece.has_fill), |batch| {
+            let pieces = self.all.iter().filter(|piece| piece.has_fill);
+            for batch in read_pieces(&*self.shelf, pieces.map(Piece::place)) {
+                // It is deleted once every table has taken it.
+                let Some(batch) = batch? else { continue };
                 let heads = Heads::of(batch.columns())?;
                 for row in heads.rows().filter(|row| heads.operation(*row) == Operation::Fill) {
-                    let given = columns_by_id(&batch).filter(|(id, _)| heads.omitted(row).all(|other| other != *id));
-                    fills.extend(given.map(|(id, values)| (id, values.slice(row, 1))));
+                    let ids = batch.schema_ref().fields().iter().filter_map(|field| field.name().parse().ok());
+                    let given = ids.map(ColumnId).filter(|id| heads.omitted(row).all(|other| other != *id));
+                    fills.extend(given.map(|id| (id, batch.slice(row, 1))));
                 }
-                Ok(())
-            })?;
+            }
             self.fills.get_or_init(|| fills);
         }
-        let fill = self.fills.get().and_then(|fills| fills.get(&id).cloned());
-        fill.ok_or_else(|| needs_copy("the log does not tell what a new column holds"))
+        let row = self.fills.get().and_then(|fills| fills.get(&id));
+        let fill = row.and_then(|row| Named::of(row).get(id, ty));
+        Ok(fill.ok_or_else(|| needs_copy("the log does not tell what a new column holds"))??)
     }
 
     pub fn read(&self, design: &Design, allowance: Allowance<'_>) -> Result<Changes, Setback> {
         let mut changes = Changes { rows: Spill::new(allowance.memory / 3), truncates: false };
-        self.each_batch(self.pieces(), |batch| {
+        for batch in read_pieces(&*self.shelf, self.pieces().map(Piece::place)) {
+            let batch = batch?.ok_or_else(|| needs_copy(CHANGES_ARE_GONE))?;
             allowance.cancel.check()?;
             let heads = Heads::of(batch.columns())?;
             let is_new = |row| heads.operation(row) != Operation::Fill && heads.get(row).position >= self.table_at;
@@ -107,19 +106,19 @@ impl<'a> Intake<'a> {
                 changes.rows = Spill::new(allowance.memory / 3);
             }
             let is_wanted = |row| is_new(row) && forgotten.is_none_or(|last| row > last);
-            Ok(changes.rows.push(keep(self.conform(&batch, design)?, is_wanted)?)?)
-        })?;
+            changes.rows.push(keep(self.conform(&batch, design)?, is_wanted)?)?;
+        }
         Ok(changes)
     }
 
     fn conform(&self, batch: &RecordBatch, design: &Design) -> Result<Vec<ArrayRef>, Setback> {
-        let (own, rows): (HashMap<_, _>, _) = (columns_by_id(batch).collect(), batch.num_rows());
+        let (own, rows) = (Named::of(batch), batch.num_rows());
         let mut columns = Vec::new();
         for (place, (column, _)) in design.columns[..design.width()].iter().enumerate() {
-            columns.push(match design.ids.get(place).map(|id| (id, own.get(id))) {
-                Some((_, Some(values))) => widen(values, &column.ty)?,
+            columns.push(match design.ids.get(place).map(|id| (id, own.get(*id, &column.ty))) {
+                Some((_, Some(values))) => values?,
                 Some((id, None)) => {
-                    let fill = widen(&self.fill(*id)?, &column.ty)?;
+                    let fill = self.fill(*id, &column.ty)?;
                     take(&fill, &UInt32Array::from_value(0, rows), None).or_failed("filling a new column")?
                 }
                 None => new_null_array(&column.ty.to_arrow(), rows),
@@ -128,19 +127,18 @@ impl<'a> Intake<'a> {
         columns.extend_from_slice(&batch.columns()[batch.num_columns() - HEAD_COLUMNS.len()..]);
         Ok(columns)
     }
-
-    fn each_batch(
-        &self,
-        pieces: impl Iterator<Item = &'a Piece>,
-        mut sink: impl FnMut(RecordBatch) -> Result<(), Setback>,
-    ) -> Result<(), Setback> {
-        let pieces = pieces.map(|piece| (piece.file.as_str(), piece.span.clone()));
-        read_pieces(&*self.shelf, pieces)
-            .try_for_each(|batch| sink(batch?.ok_or_else(|| needs_copy(CHANGES_ARE_GONE))?))
-    }
 }
 
-fn columns_by_id(batch: &RecordBatch) -> impl Iterator<Item = (ColumnId, &ArrayRef)> {
-    let fields = batch.schema_ref().fields().iter().zip(batch.columns());
-    fields.filter_map(|(field, values)| Some((ColumnId(field.name().parse().ok()?), values)))
+/// A stored batch's columns.
+struct Named<'a>(HashMap<&'a str, &'a ArrayRef>);
+
+impl<'a> Named<'a> {
+    fn of(batch: &'a RecordBatch) -> Self {
+        Self(batch.schema_ref().fields().iter().map(|field| field.name().as_str()).zip(batch.columns()).collect())
+    }
+
+    fn get(&self, id: ColumnId, ty: &ColumnType) -> Option<Result<ArrayRef>> {
+        let twin = (*ty == ColumnType::Text).then(|| self.0.get(&*twin_name(id))).flatten();
+        twin.or_else(|| self.0.get(&*id.to_string())).map(|values| widen(values, ty))
+    }
 }

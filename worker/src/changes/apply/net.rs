@@ -47,9 +47,6 @@ impl Application<'_> {
         changes: &Changes,
         events: &mut Vec<Event>,
     ) -> Result<(), Setback> {
-        if changes.rows.rows() == 0 && !changes.truncates {
-            return Ok(());
-        }
         let replaces = changes.truncates && !self.rules.keeps_past();
         let stops = self.expects_rows && self.design.options.on_missing_row == Some(OnMissingRow::Stop);
         let table = committer.target_table(self.design, if replaces { &Write::Replace } else { &Write::Change })?;

@@ -55,6 +55,10 @@ impl Manifest {
 }
 
 impl Piece {
+    pub fn place(&self) -> (&str, Range<u64>) {
+        (&self.file, self.span.clone())
+    }
+
     pub fn concerns(&self, table_at: LogPosition) -> bool {
         self.last.is_some_and(|last| last >= table_at)
     }

@@ -20,7 +20,7 @@ use serde::{Deserialize, Serialize};
 
 pub use self::manifest::{Manifest, Piece};
 pub use self::pieces::{PieceWriter, read_pieces, spans_of};
-pub use self::roster::{Entry, LogColumn, Member, Roster};
+pub use self::roster::{Entry, Exclusions, LogColumn, Member, Roster};
 pub use self::span::Span;
 
 const FORMAT: u32 = 1;

@@ -2,13 +2,25 @@
 
 use lakeferry_common::ids::{ColumnId, Digest, StreamId};
 use lakeferry_common::log::Followed;
-use lakeferry_common::schema::{Column, TableName};
+use lakeferry_common::schema::{Column, ColumnType, TableName};
 use serde::{Deserialize, Serialize};
 
 #[derive(Clone, Default, PartialEq, Serialize, Deserialize)]
 pub struct Roster {
+    /// A random number, drawn again when the job may have moved to another server.
+    pub server: Option<Digest>,
+    pub exclusions: Exclusions,
     /// By name.
     pub tables: Vec<Entry>,
+}
+
+/// The columns that `--exclude-columns` has named, whatever they and their tables have been renamed to.
+#[derive(Clone, Default, PartialEq, Serialize, Deserialize)]
+pub struct Exclusions {
+    /// Of all the job's lists of names.
+    pub asked: Option<Digest>,
+    /// By the table's id. The one that was seen last comes last.
+    pub tables: Vec<(Digest, Vec<ColumnId>)>,
 }
 
 #[derive(Clone, PartialEq, Serialize, Deserialize)]
@@ -16,8 +28,6 @@ pub struct Entry {
     pub name: TableName,
     /// Of the job's options that its rows depend on.
     pub options: Digest,
-    /// The columns that `--exclude-columns` named, with the origin of their ids.
-    pub excluded: Option<(Digest, Vec<ColumnId>)>,
     /// The columns that `--columns` named, and it had.
     pub named: Vec<String>,
     /// `None` while its changes are not captured.
@@ -36,6 +46,8 @@ pub struct Member {
     pub is_key_claimed: bool,
     /// The columns that the filter uses.
     pub filtered_by: Option<Vec<ColumnId>>,
+    /// As in [`Exclusions`].
+    pub excluded: Vec<ColumnId>,
 }
 
 /// Has its name at the source, and the type that the job asks for.
@@ -59,6 +71,12 @@ impl Member {
     /// Whether the log tells of each row that is updated or deleted that it was within the filter.
     pub fn knows_past(&self) -> bool {
         self.followed.has_whole_rows || self.filtered_by.iter().flatten().all(|id| self.key.contains(id))
+    }
+
+    /// Whether values of this type, when made text, read as the source's own text of the column does.
+    pub fn widens_exactly(&self, name: &str, ty: &ColumnType) -> bool {
+        let is_natural = self.followed.table.column(name).is_some_and(|column| column.ty == *ty);
+        *ty == ColumnType::Text || (is_natural && self.followed.with_own_text.iter().all(|own| own != name))
     }
 
     pub fn key_names(&self) -> Vec<String> {

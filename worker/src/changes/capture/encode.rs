@@ -10,7 +10,7 @@ use lakeferry_common::ids::{ColumnId, StreamId};
 use lakeferry_common::job::JobSpec;
 use lakeferry_common::log::{Changes, Head, Operation};
 use lakeferry_common::rows::{OnUnfit, RowRules, UnfitColumn};
-use lakeferry_common::schema::Column;
+use lakeferry_common::schema::{Column, ColumnType};
 use lakeferry_common::source::Scan;
 use lakeferry_common::target::ColumnIndex;
 use lakeferry_common::{Context, Error, Result};
@@ -18,7 +18,7 @@ use lakeferry_common::{Context, Error, Result};
 use super::decode::{Decoded, decode};
 use super::filter::{RowFilter, Verdicts};
 use crate::changes::backlog::{Member, Piece};
-use crate::changes::rows::{Fallback, HEAD_COLUMNS, encode_omitted, head_columns, pick};
+use crate::changes::rows::{Fallback, HEAD_COLUMNS, encode_omitted, head_columns, pick, twin_name};
 
 pub struct Encoder {
     pub stream: StreamId,
@@ -28,6 +28,8 @@ pub struct Encoder {
     is_multiset: bool,
     /// The key's columns, or all those of a multiset.
     identity: Vec<ColumnIndex>,
+    /// The columns that are stored as text too, in case the table has them as that.
+    twinned: Vec<ColumnIndex>,
     filter: Option<RowFilter>,
     rules: RowRules,
 }
@@ -43,12 +45,14 @@ impl Encoder {
     pub fn new(member: &Member, scan: &Scan, job: &JobSpec) -> Result<Self> {
         let ids: Vec<_> = member.columns.iter().map(|column| column.id).collect();
         let on_unfit = job.options_for(&scan.table.name).on_unfit.unwrap_or_default();
+        let widens_exactly = |column: &Column| member.widens_exactly(&column.name, &column.ty);
         Ok(Self {
             stream: member.stream,
             columns: scan.columns.clone(),
             key: member.key_names(),
             is_multiset: member.is_multiset(),
             identity: (0..ids.len()).filter(|it| member.is_multiset() || member.key.contains(&ids[*it])).collect(),
+            twinned: (0..ids.len()).filter(|it| !widens_exactly(&scan.columns[*it])).collect(),
             ids,
             filter: scan.filter.as_ref().map(|filter| RowFilter::new(filter, scan, member)).transpose()?,
             rules: RowRules { on_unfit, show_values: job.show_values, batch_bytes: usize::MAX },
@@ -61,19 +65,19 @@ impl Encoder {
         if heads.is_empty() {
             return Ok(None);
         }
-        let Verdicts { is_in, found } = match &self.filter {
+        let Verdicts { is_in, found, unmoved } = match &self.filter {
             Some(filter) => filter.judge(changes, &heads, self.rules)?,
-            None => Verdicts { is_in: vec![true; heads.len()], found: None },
+            None => Verdicts { is_in: vec![true; heads.len()], found: None, unmoved: Vec::new() },
         };
         let is_idle = |row: usize, column| match heads[row].operation {
             Operation::Update if !follows_before(&heads, row) && self.identity.contains(&column) => false,
             Operation::Before | Operation::Delete => !is_in[row] || !self.identity.contains(&column),
             _ => !is_in[row],
         };
-        let Decoded { columns, omitted, unfit } =
+        let Decoded { mut columns, omitted, unfit } =
             decode(changes, self.columns.clone(), &self.key, self.rules, &is_idle)?;
         self.check_keys_fit(&unfit)?;
-        let operations = self.spell_out(&heads, &is_in, &columns)?;
+        let operations = self.spell_out(&heads, &is_in, &unmoved, &columns)?;
 
         let kept: Vec<_> = (0..heads.len()).filter(|row| operations[*row].is_some()).collect();
         let head = |row: &usize| Some(Head { operation: operations[*row]?, ..heads[*row] });
@@ -81,10 +85,12 @@ impl Encoder {
         if heads.is_empty() {
             return Ok(None);
         }
+        columns.extend(self.twins(changes)?);
         let columns = self.take_rows(columns, &kept, &heads)?;
         let columns: Vec<_> =
             columns.into_iter().chain(head_columns(&heads, self.mask(&omitted, &kept, found.as_deref()))).collect();
-        let names = self.ids.iter().map(ColumnId::to_string).chain(HEAD_COLUMNS.map(str::to_owned));
+        let twins = self.twinned.iter().map(|place| twin_name(self.ids[*place]));
+        let names = self.ids.iter().map(ColumnId::to_string).chain(twins).chain(HEAD_COLUMNS.map(str::to_owned));
         let fields = names.zip(&columns).map(|(name, values)| Field::new(name, values.data_type().clone(), true));
         let batch = RecordBatch::try_new(Arc::new(Schema::new(fields.collect::<Vec<_>>())), columns);
         let is_fill = |head: &&Head| head.operation == Operation::Fill;
@@ -100,6 +106,14 @@ impl Encoder {
         Ok(Some(Encoded { stream: self.stream, batch: batch.or_failed("building a batch")?, piece }))
     }
 
+    fn twins(&self, changes: &mut dyn Changes) -> Result<Vec<ArrayRef>> {
+        if self.twinned.is_empty() {
+            return Ok(Vec::new());
+        }
+        let texts = self.twinned.iter().map(|place| Column::new(&self.columns[*place].name, ColumnType::Text));
+        Ok(decode(changes, texts.collect(), &[], self.rules, &|_, _| false)?.columns)
+    }
+
     /// Two keys that were replaced by the same value would be taken for one row.
     fn check_keys_fit(&self, unfit: &[UnfitColumn]) -> Result<()> {
         let is_replaced = self.rules.on_unfit != OnUnfit::Widen && !self.is_multiset;
@@ -112,7 +126,13 @@ impl Encoder {
     }
 
     /// What each row is stored as, if at all. A row that leaves the filter is deleted, and one that enters it inserted.
-    fn spell_out(&self, heads: &[Head], is_in: &[bool], columns: &[ArrayRef]) -> Result<Vec<Option<Operation>>> {
+    fn spell_out(
+        &self,
+        heads: &[Head],
+        is_in: &[bool],
+        unmoved: &[usize],
+        columns: &[ArrayRef],
+    ) -> Result<Vec<Option<Operation>>> {
         use Operation::{Before, Delete, Insert, Update};
         let has_before = heads.iter().any(|head| head.operation == Before);
         let keys =
@@ -122,7 +142,8 @@ impl Encoder {
             Vec::from_iter(heads.iter().zip(is_in).map(|(head, is_in)| is_in.then_some(head.operation)));
         for row in (0..heads.len()).filter(|row| heads[*row].operation == Update) {
             let Some(keys) = keys.as_ref().filter(|_| follows_before(heads, row)) else {
-                operations[row] = operations[row].or((!knows_past).then_some(Delete));
+                let may_leave = !knows_past && unmoved.binary_search(&row).is_err();
+                operations[row] = operations[row].or(may_leave.then_some(Delete));
                 continue;
             };
             (operations[row - 1], operations[row]) = match (is_in[row - 1], is_in[row]) {
@@ -146,7 +167,8 @@ impl Encoder {
         let staying: UInt32Array =
             kept.iter().zip(heads).map(|(row, head)| (!goes(head)).then_some(*row as u32)).collect();
         let rows = |place| if self.identity.contains(&place) { &all } else { &staying };
-        let taken = columns.iter().enumerate().map(|(place, values)| take(values, rows(place), None));
+        let places = (0..self.ids.len()).chain(self.twinned.iter().copied());
+        let taken = places.zip(&columns).map(|(place, values)| take(values, rows(place), None));
         taken.collect::<Result<_, _>>().or_failed("picking changes")
     }
 

@@ -27,6 +27,8 @@ pub struct Verdicts {
     pub is_in: Vec<bool>,
     /// The rows for which the source gave the values that they leave out. `None` if it could not be asked.
     pub found: Option<Vec<usize>>,
+    /// Updates, in order, that change nothing that the filter uses.
+    pub unmoved: Vec<usize>,
 }
 
 impl RowFilter {
@@ -63,6 +65,7 @@ impl RowFilter {
         let tested: Vec<_> = (0..heads.len()).filter(is_tested).collect();
         let matches = self.predicate.evaluate(&self.columns, &|column| values[column].clone(), tested.len())?;
         tested.into_iter().zip(matches.values()).for_each(|(row, matches)| is_in[row] = matches);
-        Ok(Verdicts { is_in, found })
+        let unmoved = decoded.omitted.chunk_by(|one, next| one.0 == next.0).filter(|it| it.len() == self.columns.len());
+        Ok(Verdicts { is_in, found, unmoved: unmoved.map(|it| it[0].0).collect() })
     }
 }

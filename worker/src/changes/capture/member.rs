@@ -1,9 +1,10 @@
 //! What a job's options make of a table that the source can follow.
 
-use lakeferry_common::ids::{ColumnId, Digest, StreamId};
+use lakeferry_common::ids::{Digest, StreamId};
 use lakeferry_common::job::{Deletes, OnMissingRow, TableOptions};
-use lakeferry_common::log::Followed;
-use lakeferry_common::source::{Filter, Scan};
+use lakeferry_common::log::{ColumnIds, Followed};
+use lakeferry_common::schema::Column;
+use lakeferry_common::source::{Filter, Scan, SourceColumn};
 use lakeferry_common::{Error, Result};
 use lakeferry_sql::Predicate;
 
@@ -18,10 +19,10 @@ pub fn digest(options: &TableOptions, filter: Option<&Filter>) -> Digest {
     Digest::of(&(filter, &options.key, columns, target, rules))
 }
 
-/// Of a new stream. `ids` are those of all the table's columns.
-pub fn member(followed: Followed, ids: &[ColumnId], scan: &Scan, options: &TableOptions) -> Result<Member> {
+/// Of a new stream.
+pub fn member(followed: Followed, ids: &ColumnIds, scan: &Scan, options: &TableOptions) -> Result<Member> {
     Intent::new(scan, options)?;
-    let id = |name: &String| Some(ids[followed.table.columns.iter().position(|column| column.name == *name)?]);
+    let id = |name: &String| ids.of(&followed.table, name);
     let columns = scan.columns.iter().filter_map(|it| Some(LogColumn { id: id(&it.name)?, column: it.clone() }));
     let used = |filter| Predicate::parse(filter)?.columns(&followed.table.columns);
     let used = scan.filter.as_ref().map(used).transpose()?;
@@ -32,9 +33,13 @@ pub fn member(followed: Followed, ids: &[ColumnId], scan: &Scan, options: &Table
         columns: columns.collect(),
         key: key.iter().filter_map(id).collect(),
         is_key_claimed,
-        filtered_by: used.map(|places| places.into_iter().map(|place| ids[place]).collect()),
+        filtered_by: used.map(|places| places.into_iter().map(|place| ids.all[place]).collect()),
+        excluded: Vec::new(),
         followed,
     };
+    if !member.is_multiset() {
+        check_key_types(scan, &key)?;
+    }
     if options.on_missing_row == Some(OnMissingRow::Stop) && !member.knows_past() {
         return Err(Error::usage(
             "--on-missing-row stop cannot tell a missing row from one that enters the filter, unless the table has \
@@ -42,6 +47,22 @@ pub fn member(followed: Followed, ids: &[ColumnId], scan: &Scan, options: &Table
         ));
     }
     Ok(member)
+}
+
+/// Two keys that `--type` makes the same would be taken for one row. A number or time fits exactly, or is unfit.
+fn check_key_types(scan: &Scan, key: &[String]) -> Result<()> {
+    let keeps_apart = |column: &Column| {
+        let is_exact =
+            |own: &SourceColumn| column.ty.holds(&own.ty) || (column.ty.is_exact_scale() && !own.is_characters());
+        scan.table.column(&column.name).is_some_and(is_exact)
+    };
+    match scan.columns.iter().find(|column| key.contains(&column.name) && !keeps_apart(column)) {
+        None => Ok(()),
+        Some(Column { name, ty, .. }) => Err(Error::usage(format!(
+            "rows are matched by \"{name}\", and two of its values could be the same as {ty}: give it no --type, or a \
+             wider one"
+        ))),
+    }
 }
 
 /// Also says whether only the user's word makes it unique.

@@ -2,6 +2,7 @@
 
 mod decode;
 mod encode;
+mod exclusions;
 mod filter;
 mod member;
 mod outlets;

@@ -4,16 +4,16 @@ use std::cmp::Reverse;
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::{Duration, Instant};
 
-use lakeferry_common::ids::{ColumnId, Digest, StreamId};
+use lakeferry_common::ids::{Digest, StreamId};
 use lakeferry_common::log::{Changes, Followed};
 use lakeferry_common::protocol::{CaptureOrder, Lineage, News};
 use lakeferry_common::schema::TableName;
-use lakeferry_common::source::{Listed, Scan, SourceColumn, SourceTable};
+use lakeferry_common::source::{Listed, Scan, SourceTable};
 use lakeferry_common::{Error, ErrorKind, Result};
 
 use super::encode::{Encoded, Encoder};
 use super::member::{digest, member};
-use crate::changes::backlog::{Entry, Member, Roster};
+use crate::changes::backlog::{Entry, Exclusions, Member, Roster};
 use crate::changes::log_of;
 use crate::planning::selection::{check_named_columns, choose_scan, choose_tables, clashes, match_tables};
 use crate::tasks::TaskContext;
@@ -24,6 +24,8 @@ const LOCK_PATIENCE: Duration = Duration::from_secs(2);
 pub struct Tables<'a> {
     task: &'a TaskContext,
     order: &'a CaptureOrder,
+    server: Digest,
+    exclusions: Exclusions,
     entries: BTreeMap<TableName, Entry>,
     /// Of the tables whose changes are captured.
     encoders: BTreeMap<TableName, Encoder>,
@@ -49,7 +51,10 @@ impl<'a> Tables<'a> {
             }
         }
         let (encoders, chosen, held_since, news) = Default::default();
-        Self { task, order, entries, encoders, reasons, chosen, held_since, news, is_stored: false }
+        let may_have_moved = order.resync.as_ref().is_some_and(Vec::is_empty);
+        let server = roster.server.filter(|_| !may_have_moved).unwrap_or_else(|| Digest::of(&StreamId::random()));
+        let exclusions = roster.exclusions.under(&task.job);
+        Self { task, order, server, exclusions, entries, encoders, reasons, chosen, held_since, news, is_stored: false }
     }
 
     /// The tables that the source can go on with.
@@ -113,15 +118,16 @@ impl<'a> Tables<'a> {
         let options = job.options_for(name);
         let scan = choose_scan(table, &options, self.task.run.started)?;
         let mut member = member(followed, &ids, &scan, &options)?;
-        let is_excluded = |(column, _): &(&SourceColumn, _)| options.exclude_columns.contains(&column.name);
-        let excluded = scan.table.columns.iter().zip(ids).filter(is_excluded).map(|(_, id)| id).collect();
-        let excluded = Some((member.followed.origin, excluded));
-        let named = options.columns.iter().filter(|name| scan.table.column(name).is_some()).cloned().collect();
-        let options = digest(&options, scan.filter.as_ref());
-
+        member.excluded = self.exclusions.check(&member, &ids, &options.exclude_columns)?;
         let earlier = self.entries.get(name);
+        let (named, absent): (Vec<_>, _) =
+            options.columns.iter().cloned().partition(|it| scan.table.column(it).is_some());
+        if let Some(gone) = absent.iter().find(|name| earlier.is_some_and(|earlier| earlier.named.contains(name))) {
+            return Err(Error::failed(format!("--columns names \"{gone}\", which it no longer has")));
+        }
+
+        let options = digest(&options, scan.filter.as_ref());
         let same_options = earlier.filter(|earlier| earlier.options == options);
-        same_options.map_or(Ok(()), |earlier| check_same_choice(&member, earlier))?;
         let why = match (self.reasons.remove(name), same_options.map(|earlier| &earlier.member)) {
             (Some(why), _) => why,
             _ if earlier.is_none() => "the job has no record of its changes so far",
@@ -137,13 +143,13 @@ impl<'a> Tables<'a> {
             }
         };
         member.why = why.to_owned();
-        self.enter(Entry { name: name.clone(), options, excluded, named, member: Some(member) }, &scan)
+        self.enter(Entry { name: name.clone(), options, named, member: Some(member) }, &scan)
     }
 
     fn enter(&mut self, entry: Entry, scan: &Scan) -> Result<()> {
         let (name, Some(member)) = (entry.name.clone(), &entry.member) else { return Ok(()) };
         self.encoders.insert(name.clone(), Encoder::new(member, scan, &self.task.job)?);
-        self.news.insert(name.clone(), defined(member, &entry.excluded));
+        self.news.insert(name.clone(), defined(member, self.server));
         self.entries.insert(name, entry);
         self.is_stored = false;
         Ok(())
@@ -154,7 +160,6 @@ impl<'a> Tables<'a> {
         let unknown = || Entry {
             name: name.clone(),
             options: digest(&Default::default(), None),
-            excluded: None,
             named: Vec::new(),
             member: None,
         };
@@ -182,12 +187,12 @@ impl<'a> Tables<'a> {
                 self.stop(name, News::Refused(error))
             }
             Err(error) if matches!(error.kind, ErrorKind::Changed | ErrorKind::Busy) => {
-                let Some(Entry { member: Some(member), excluded, .. }) = self.entries.get_mut(name) else {
+                let Some(Entry { member: Some(member), .. }) = self.entries.get_mut(name) else {
                     return Ok(None);
                 };
                 (member.stream, member.why) = (StreamId::random(), error.message);
                 (encoder.stream, self.is_stored) = (member.stream, false);
-                self.news.insert(name.clone(), defined(member, excluded));
+                self.news.insert(name.clone(), defined(member, self.server));
             }
             Err(error) => return Err(error),
         }
@@ -216,8 +221,12 @@ impl<'a> Tables<'a> {
             let tables: Vec<_> = self.chosen.iter().flatten().map(|(name, table)| (name, table.as_ref())).collect();
             check_named_columns(&self.task.job, &tables)?;
         }
-        let was_stored = std::mem::replace(&mut self.is_stored, true);
-        Ok((!was_stored).then(|| Roster { tables: self.entries.values().cloned().collect() }))
+        if std::mem::replace(&mut self.is_stored, true) {
+            return Ok(None);
+        }
+        self.exclusions.forget_old(self.entries.len());
+        let (exclusions, tables) = (self.exclusions.clone(), self.entries.values().cloned().collect());
+        Ok(Some(Roster { server: Some(self.server), exclusions, tables }))
     }
 
     /// The largest table first, as the coordinator lists them.
@@ -235,28 +244,8 @@ impl<'a> Tables<'a> {
     }
 }
 
-fn defined(member: &Member, excluded: &Option<(Digest, Vec<ColumnId>)>) -> News {
-    let lineage = Lineage {
-        stream: member.stream,
-        key: member.key_names(),
-        is_key_claimed: member.is_key_claimed,
-        excluded: excluded.iter().flat_map(|(_, ids)| ids).copied().collect(),
-    };
+fn defined(member: &Member, server: Digest) -> News {
+    let (stream, is_key_claimed, excluded) = (member.stream, member.is_key_claimed, member.excluded.clone());
+    let lineage = Lineage { stream, server, key: member.key_names(), is_key_claimed, excluded };
     News::Defined { lineage, bytes: member.followed.table.bytes }
-}
-
-/// DDL must not change which columns the job's options pick.
-fn check_same_choice(member: &Member, earlier: &Entry) -> Result<()> {
-    let excluded = earlier.excluded.as_ref().filter(|(origin, _)| *origin == member.followed.origin);
-    if let Some(renamed) = member.columns.iter().find(|it| excluded.is_some_and(|(_, ids)| ids.contains(&it.id))) {
-        return Err(Error::failed(format!(
-            "a column that the job leaves out was renamed to \"{}\", and would now be copied: change --exclude-columns \
-             to say whether it should be",
-            renamed.column.name
-        )));
-    }
-    match earlier.named.iter().find(|name| member.followed.table.column(name).is_none()) {
-        Some(gone) => Err(Error::failed(format!("--columns names \"{gone}\", which it no longer has"))),
-        None => Ok(()),
-    }
 }

@@ -16,8 +16,8 @@ mod slot;
 mod snapshot;
 mod tables;
 
-use lakeferry_common::ids::ColumnId;
-use lakeferry_common::log::{LogInstant, LogOptions, LogReader, LogSource, Readiness, Resume};
+use lakeferry_common::ids::{ColumnId, Digest};
+use lakeferry_common::log::{ColumnIds, LogInstant, LogOptions, LogReader, LogSource, Readiness, Resume};
 use lakeferry_common::schema::TableName;
 use lakeferry_common::source::{Snapshot, SourceTable};
 use lakeferry_common::{Cancel, ErrorKind, Result};
@@ -63,9 +63,10 @@ impl LogSource for PostgresSource {
         Ok((Box::new(PostgresSnapshot::new(hold)?), instant))
     }
 
-    fn column_ids(&self, table: &SourceTable) -> Result<Vec<ColumnId>> {
-        let numbers = table.detail.get::<Detail>()?.relation.numbers;
-        Ok(numbers.into_iter().map(|number| ColumnId(number.unsigned_abs().into())).collect())
+    fn column_ids(&self, table: &SourceTable) -> Result<ColumnIds> {
+        let relation = table.detail.get::<Detail>()?.relation;
+        let all = relation.numbers.iter().map(|number| ColumnId(number.unsigned_abs().into())).collect();
+        Ok(ColumnIds { table: Digest::of(&relation.oid), all })
     }
 
     fn release(&self, options: &LogOptions, cancel: &Cancel) -> Result<()> {

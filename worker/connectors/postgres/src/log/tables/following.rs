@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 
 use lakeferry_common::Result;
-use lakeferry_common::ids::{Digest, LogPosition};
+use lakeferry_common::ids::LogPosition;
 use lakeferry_common::json::Opaque;
 use lakeferry_common::log::Followed;
 use lakeferry_common::source::SourceTable;
@@ -17,7 +17,7 @@ use super::survey::Watched;
 use crate::log::changes::{Fill, Piece, Undecoded, is_accepted};
 use crate::log::message::{Change, SentColumn, Transaction};
 use crate::log::position;
-use crate::table::Detail;
+use crate::table::{Detail, WireType};
 use crate::wire::{Oid, malformed};
 
 pub struct Following {
@@ -58,12 +58,12 @@ impl Definition {
         if !shape.columns.iter().map(|column| &column.number).eq(&detail.relation.numbers) {
             return Err(malformed());
         }
-        let money = table.columns.iter().zip(&detail.columns).filter(|(_, detail)| detail.ty.money_scale.is_some());
+        let has_own_text = |ty: WireType| ty.money_scale.is_some() || ty.delimiter.is_some_and(|it| it != b',');
+        let with_own_text = table.columns.iter().zip(&detail.columns).filter(|(_, detail)| has_own_text(detail.ty));
         let followed = Followed {
             key: shape.key.iter().filter_map(|number| Some(shape.column(*number)?.name.clone())).collect(),
             has_whole_rows: shape.is_full && memory.earlier.iter().all(|(_, earlier)| earlier.is_full),
-            with_own_text: money.map(|(column, _)| column.name.clone()).collect(),
-            origin: Digest::of(&shape.oid),
+            with_own_text: with_own_text.map(|(column, _)| column.name.clone()).collect(),
             table,
             since,
             why,
