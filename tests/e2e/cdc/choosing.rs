@@ -164,3 +164,53 @@ fn a_chosen_column_that_is_renamed_fails_its_table_until_it_is_back() {
     eventually("the table heals", || job.steer(&["wait", "--caught-up"]).code == Some(0));
     job.assert_equal(&interrupt(following).succeeds());
 }
+
+fn with_cards() -> Job {
+    let job = Job::new(&format!(
+        "{PAIR}; ALTER TABLE a ADD card text; ALTER TABLE b ADD card text; UPDATE a SET card = '{SECRET}'"
+    ));
+    job.with(&["--exclude-columns", "card"])
+}
+
+#[test]
+fn a_filter_that_changes_with_each_run_lets_no_renamed_excluded_column_in() {
+    let job = with_cards().with(&["--where", "now() > timestamptz '2000-01-01'"]);
+    job.sync();
+    job.database.execute("ALTER TABLE a RENAME card TO number");
+    for _ in 0..2 {
+        let outcome = job.try_sync(&[]);
+        assert_secret_is_nowhere(&job, &outcome);
+        assert!(error_of(&outcome, "a").contains("number"), "{outcome:#?}");
+    }
+}
+
+#[test]
+fn an_excluded_column_stays_out_though_it_was_renamed_while_its_table_had_another_name() {
+    let job = with_cards();
+    let following = job.follow(&[]);
+    let is_refused = |name: &str| {
+        let tables = job.steer(&["show"]).report().tables;
+        tables.iter().any(|table| table.source == name && table.error.as_ref().is_some_and(|it| it.contains("number")))
+    };
+    job.database.execute("ALTER TABLE a RENAME TO away");
+    eventually("the job finds the table", || job.show().says("public.away"));
+    job.catch_up();
+    job.database.execute("ALTER TABLE away RENAME card TO number");
+    eventually("the table is refused", || is_refused("public.away"));
+    job.database.execute("ALTER TABLE away RENAME TO a");
+    job.steer(&["wait", "--caught-up"]);
+    assert_secret_is_nowhere(&job, &interrupt(following));
+    let outcome = job.try_sync(&[]);
+    assert_secret_is_nowhere(&job, &outcome);
+    assert!(error_of(&outcome, "a").contains("number"), "{outcome:#?}");
+}
+
+#[test]
+fn an_excluded_column_stays_out_though_it_is_renamed_together_with_its_table() {
+    let job = with_cards();
+    job.sync();
+    job.database.execute("ALTER TABLE a RENAME TO c; ALTER TABLE c RENAME card TO number");
+    let outcome = job.try_sync(&[]);
+    assert_secret_is_nowhere(&job, &outcome);
+    assert!(error_of(&outcome, "c").contains("number"), "{outcome:#?}");
+}

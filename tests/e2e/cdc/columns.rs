@@ -1,7 +1,8 @@
 //! Columns that are added, renamed, dropped and retyped.
 
-use super::job::{Job, assert_only_streamed};
+use super::job::{Job, assert_only_streamed, interrupt};
 use super::{CHANGE_PAIR, LARGE, PAIR, error_of, with_event};
+use crate::harness::eventually;
 
 /// A table for each name, with the columns `id` and `v`, and ten rows whose `v` is made from `g`.
 fn tables(tables: &[(&str, &str, &str)]) -> String {
@@ -143,4 +144,17 @@ fn on_schema_change_stop_fails_the_table_and_keeps_its_place() {
     assert_eq!(job.table("a").describe().version, before);
     job.assert_holds("b", "TABLE b");
     assert_only_streamed(&job.change(CHANGE_PAIR), &["a"]);
+}
+
+#[test]
+fn a_column_that_is_added_right_after_another_needs_no_recopy() {
+    let job = Job::new(PAIR).copied();
+    let following = job.follow(&[]);
+    job.database.execute("ALTER TABLE a ADD first int DEFAULT 1; INSERT INTO a VALUES (30, 'new')");
+    // Waiting for the job would make it cut again.
+    eventually("the job applies the cut", || job.show().table("public.a").inserted == 1);
+    eventually("its changes are removed", || job.show().json()["cdc"]["backlog_bytes"] == 0);
+    interrupt(following).succeeds();
+    job.stream("ALTER TABLE a ADD second int DEFAULT 2");
+    job.stream("ALTER TABLE a ADD third int DEFAULT 3");
 }

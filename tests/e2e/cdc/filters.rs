@@ -87,3 +87,24 @@ fn a_locked_table_whose_large_values_must_be_read_holds_up_no_other() {
     job.assert_equal(&outcome);
     assert_only_streamed(&outcome, &["a"]);
 }
+
+#[test]
+fn a_filter_on_a_large_value_leaves_no_gap_in_the_history_of_a_row_that_has_since_moved() {
+    let setup = "CREATE TABLE by_key (id int PRIMARY KEY, n int, body text);
+                 INSERT INTO by_key VALUES (1, 1, 'a' || large(1));
+                 CREATE TABLE whole (LIKE by_key INCLUDING ALL); ALTER TABLE whole REPLICA IDENTITY FULL;
+                 INSERT INTO whole TABLE by_key";
+    let job = Job::new(&[LARGE, setup].concat()).with(&["--where", "body LIKE 'a%'", "--deletes", "history"]);
+    job.sync();
+    for change in ["n = 2", "n = 3", "id = 11"] {
+        job.database.execute(&format!("UPDATE by_key SET {change}; UPDATE whole SET {change}"));
+    }
+    assert_only_streamed(&job.sync(), &[]);
+    let versions =
+        "SELECT id, n, length(body), _valid_to IS NOT DISTINCT FROM lead(_valid_from) OVER (ORDER BY _valid_from)
+         FROM t ORDER BY _valid_from";
+    let at = |id, n| json!([id, n, 4801, true]);
+    assert_eq!(job.table("whole").sql(versions), json!([at(1, 1), at(1, 2), at(1, 3), at(11, 3)]));
+    // The filter cannot judge the updates of a key that is gone, so they are passed over.
+    assert_eq!(job.table("by_key").sql(versions), json!([at(1, 1), at(11, 3)]));
+}

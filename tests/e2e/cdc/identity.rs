@@ -2,8 +2,9 @@
 
 use serde_json::json;
 
-use super::job::Job;
+use super::job::{Job, interrupt};
 use super::{LARGE, PAIR, error_of, statement_in, with_event};
+use crate::harness::eventually;
 
 const DOCUMENTS: &str = "
     CREATE TABLE docs (id int PRIMARY KEY, n int, a text, b text);
@@ -177,4 +178,34 @@ fn rows_may_share_a_key_of_the_users_within_a_transaction() {
         assert_eq!(current, json!([[2, "a"], [3, "b"], [4, "c"]]), "{deletes}");
         assert_eq!(job.table("t").sql(&format!("SELECT v FROM t WHERE NOT ({is_current}) ORDER BY v")), past);
     }
+}
+
+#[test]
+fn a_type_for_a_key_must_keep_its_values_apart() {
+    let job = Job::new(
+        "CREATE TABLE worded (word text PRIMARY KEY); INSERT INTO worded VALUES ('1'), ('01');
+         CREATE TABLE precise (ratio float8 PRIMARY KEY); INSERT INTO precise VALUES (1);
+         CREATE TABLE wider (id int PRIMARY KEY); INSERT INTO wider VALUES (1), (2)",
+    );
+    let job = job.with(&["--type", "word=int", "--type", "ratio=float", "--type", "id=bigint"]);
+    let outcome = job.try_sync(&[]).fails(1, "--type");
+    assert!(["worded", "precise"].iter().all(|table| error_of(&outcome, table).contains("--type")), "{outcome:#?}");
+    job.database.execute("UPDATE wider SET id = 3 WHERE id = 1");
+    job.try_sync(&[]).fails(1, "--type");
+    assert_eq!(job.table("wider").describe().types(), ["long"]);
+    job.assert_holds("wider", "SELECT id::bigint FROM wider");
+}
+
+#[test]
+fn a_following_job_outlasts_the_loss_of_its_only_tables_key() {
+    let job = Job::new(&format!("{PAIR}; DROP TABLE b")).copied();
+    let mut following = job.follow(&[]);
+    job.database.execute("ALTER TABLE a DROP CONSTRAINT a_pkey");
+    eventually("the table fails", || job.steer(&["show"]).table("public.a").status == "failed");
+    job.database.execute("ALTER TABLE a ADD PRIMARY KEY (id); UPDATE a SET v = 'after' WHERE id = 1");
+    eventually("the table heals", || {
+        assert!(following.process.is_running(), "{}", following.process.stderr());
+        job.steer(&["wait", "--caught-up"]).code == Some(0)
+    });
+    job.assert_equal(&interrupt(following).succeeds());
 }

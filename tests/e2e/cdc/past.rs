@@ -208,3 +208,45 @@ fn giving_up_the_past_needs_take_over() {
     job.options.push("--take-over".into());
     job.change("");
 }
+
+#[test]
+fn a_recopy_knows_a_renamed_column_from_a_new_one_of_an_old_name() {
+    let setup = "CREATE TABLE renamed (id int PRIMARY KEY, v int); INSERT INTO renamed VALUES (1, 10), (2, 20);
+                 CREATE TABLE reused (LIKE renamed INCLUDING ALL); INSERT INTO reused TABLE renamed";
+    for deletes in ["soft", "history"] {
+        let job = Job::new(setup).with(&["--deletes", deletes]);
+        job.sync();
+        sync_without_copying(
+            &job,
+            "DELETE FROM renamed WHERE id = 1; DELETE FROM reused WHERE id = 1;\nALTER TABLE reused DROP v",
+        );
+        job.database.execute(
+            "ALTER TABLE renamed RENAME v TO w; ALTER TABLE renamed ALTER id TYPE bigint;
+             ALTER TABLE reused ADD v uuid DEFAULT gen_random_uuid()",
+        );
+        assert_eq!(with_event(&job.sync(), "recopied"), ["renamed", "reused"]);
+        let (renamed, reused) = (job.table("renamed"), job.table("reused"));
+        assert!(renamed.describe().columns.iter().all(|(name, _)| name != "v"), "{deletes}");
+        assert_eq!(renamed.sql("SELECT id, w FROM t ORDER BY id"), json!([[1, 10], [2, 20]]), "{deletes}");
+        assert_eq!(reused.sql("SELECT v_dropped, v FROM t WHERE id = 1"), json!([[10, null]]), "{deletes}");
+    }
+}
+
+#[track_caller]
+fn assert_append_and_merge_are_refused(name: &str) {
+    for deletes in ["soft", "history"] {
+        let job = job(deletes, &[]);
+        let version = job.table("t").describe().version;
+        job.database.execute("INSERT INTO t VALUES (7, 'new')");
+        for mode in ["append", "merge"] {
+            let sync = job.sandbox.sync(&job.source, &job.lake).args(["--tables", "t", "--mode", mode, "--name", name]);
+            sync.run().fails(1, "holds the past");
+        }
+        assert_eq!(job.table("t").describe().version, version);
+    }
+}
+
+#[test]
+fn other_modes_do_not_write_into_a_table_that_keeps_its_past() {
+    assert_append_and_merge_are_refused("job");
+}

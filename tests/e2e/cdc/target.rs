@@ -129,3 +129,15 @@ fn the_change_data_feed_shows_the_net_changes() {
     job.change("DELETE FROM t WHERE id = 5");
     job.table("t").assert_feed_explains_every_version();
 }
+
+#[test]
+fn new_table_properties_take_effect_though_no_row_changes() {
+    let job = Job::new(PAIR).copied();
+    let options = ["--table-properties", "owner=finance", "--change-data-feed", "true"];
+    assert_only_streamed(&job.try_sync(&options).succeeds(), &[]);
+    let described = job.table("a").describe();
+    let property = |name| described.properties.get(name).map(String::as_str);
+    assert_eq!([property("owner"), property("delta.enableChangeDataFeed")], [Some("finance"), Some("true")]);
+    job.try_sync(&options).succeeds();
+    assert_eq!(job.table("a").describe().version, described.version);
+}

@@ -198,3 +198,74 @@ fn money_that_the_target_holds_as_text_is_not_recopied_with_each_change() {
     assert_eq!(job.table("t").sql("SELECT id, price FROM t WHERE _valid_to IS NULL ORDER BY id"), current);
     assert_eq!(job.table("t").sql("SELECT count(*) FROM t WHERE id > 1"), json!([[2]]));
 }
+
+#[test]
+fn an_array_of_money_that_was_copied_as_text_is_not_recopied_with_each_change() {
+    let job = Job::new("CREATE TABLE t (id int PRIMARY KEY, list money[]); INSERT INTO t VALUES (1, '{{1},{2}}')");
+    job.sync();
+    job.database.execute("INSERT INTO t VALUES (2, '{3}')");
+    job.sync();
+    job.database.execute("INSERT INTO t VALUES (3, '{4.5,NULL}')");
+    assert_only_streamed(&job.sync(), &[]);
+    assert_like_a_fresh_copy(&job, &[], "t", "id, list", "true");
+}
+
+/// The rows that meet `condition` have the very text that `--mode overwrite` gives them.
+#[track_caller]
+fn assert_like_a_fresh_copy(job: &Job, options: &[&str], table: &str, columns: &str, condition: &str) {
+    job.sandbox.sync(&job.source, "fresh").args(["--tables", table]).args(options).run().succeeds();
+    let fresh = Delta::at(job.sandbox.path("fresh/public").join(table));
+    let rows = |condition| format!("SELECT {columns} FROM t WHERE {condition} ORDER BY 1");
+    assert_eq!(job.table(table).sql(&rows(condition)), fresh.sql(&rows("true")), "{table}");
+}
+
+#[test]
+fn a_column_of_a_chosen_type_that_is_widened_ends_as_a_copy_has_it() {
+    let options = ["--type", "n=decimal(10,2)"];
+    let job = Job::new(
+        "CREATE TABLE keyed (id int PRIMARY KEY, n numeric); INSERT INTO keyed VALUES (1, 1), (2, 2.5), (3, 3), (4, 4);
+         CREATE TABLE keyless AS TABLE keyed; ALTER TABLE keyless REPLICA IDENTITY FULL",
+    );
+    let job = job.with(&options);
+    job.sync();
+    let change = |sql: &str| job.database.execute(&["keyed", "keyless"].map(|table| sql.replace('@', table)).concat());
+    change("INSERT INTO @ VALUES (5, 2.501); DELETE FROM @ WHERE id = 1;");
+    assert_eq!(with_event(&job.sync(), "repaired"), NONE);
+    change("INSERT INTO @ VALUES (6, 6); DELETE FROM @ WHERE id = 3; UPDATE @ SET id = 20 WHERE id = 2;");
+    assert_only_streamed(&job.sync(), &[]);
+    for table in ["keyed", "keyless"] {
+        assert_like_a_fresh_copy(&job, &options, table, "id, n", "true");
+    }
+}
+
+#[test]
+fn a_column_that_is_widened_to_text_has_the_sources_own_text() {
+    let job = Job::new(
+        "CREATE TABLE rescaled (id int, v numeric(5,2)); INSERT INTO rescaled VALUES (1, 1.5), (2, 2.5), (3, 3.5);
+         CREATE TABLE boxes (id int, v box[]);
+         INSERT INTO boxes SELECT g, '{(1,1),(0,0);(2,2),(0,0)}' FROM generate_series(1, 3) g;
+         ALTER TABLE rescaled REPLICA IDENTITY FULL; ALTER TABLE boxes REPLICA IDENTITY FULL",
+    );
+    let job = job.with(&["--deletes", "history"]);
+    job.sync();
+    job.database.execute("ALTER TABLE rescaled ALTER v TYPE numeric(6,1)");
+    job.sync();
+    job.database.execute(
+        "INSERT INTO rescaled VALUES (4, 'NaN'); INSERT INTO boxes VALUES (4, '{{(1,1),(0,0)};{(2,2),(0,0)}}');
+         DELETE FROM rescaled WHERE id = 1; DELETE FROM boxes WHERE id = 1",
+    );
+    job.sync();
+    job.database.execute("DELETE FROM rescaled WHERE id = 2; DELETE FROM boxes WHERE id = 2");
+    assert_only_streamed(&job.sync(), &[]);
+    for table in ["rescaled", "boxes"] {
+        assert_like_a_fresh_copy(&job, &[], table, "id, v", "_valid_to IS NULL");
+    }
+}
+
+#[test]
+fn a_value_that_failed_its_table_is_mended_by_a_later_update() {
+    let job = Job::new(PAIR).with(&["--partition-by", "v"]).copied();
+    job.database.execute("INSERT INTO a VALUES (30, '')");
+    error_of(&job.try_sync(&[]).fails(1, "public.a"), "a");
+    job.change("UPDATE a SET v = 'mended' WHERE id = 30");
+}
