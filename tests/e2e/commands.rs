@@ -1,9 +1,5 @@
 //! The commands as a user meets them: reports, job files, refusals and exit statuses.
 
-use std::io::{BufRead, BufReader, Read, Write};
-use std::net::TcpListener;
-use std::sync::{Arc, Mutex};
-
 use serde_json::json;
 
 use crate::harness::*;
@@ -196,28 +192,12 @@ fn a_terminal_gets_progress_bars_and_a_pipe_gets_lines() {
 
 #[test]
 fn spans_and_metrics_reach_an_otlp_collector() {
-    let listener = TcpListener::bind("127.0.0.1:0").unwrap();
-    let (address, received) = (listener.local_addr().unwrap(), Arc::new(Mutex::new(String::new())));
-    let log = received.clone();
-    std::thread::spawn(move || {
-        for stream in listener.incoming() {
-            let mut stream = BufReader::new(stream.unwrap());
-            let head: Vec<_> =
-                stream.by_ref().lines().map(Result::unwrap).take_while(|line| !line.is_empty()).collect();
-            let length = head.iter().find_map(|line| line.strip_prefix("content-length: ")).unwrap();
-            let mut body = vec![0; length.parse().unwrap()];
-            stream.read_exact(&mut body).unwrap();
-            *log.lock().unwrap() += &format!("{} {}", head[0], String::from_utf8_lossy(&body));
-            stream.get_mut().write_all(b"HTTP/1.1 200 OK\r\ncontent-length: 0\r\nconnection: close\r\n\r\n").unwrap();
-        }
-    });
-    let (source, sandbox) = (library(), Sandbox::new());
-    sandbox.sync(&source.url, "lake").env("OTEL_EXPORTER_OTLP_ENDPOINT", format!("http://{address}")).run().succeeds();
-    let received = received.lock().unwrap();
+    let (source, sandbox, collector) = (library(), Sandbox::new(), Collector::new());
+    sandbox.sync(&source.url, "lake").env("OTEL_EXPORTER_OTLP_ENDPOINT", &collector.endpoint).run().succeeds();
     for part in
         ["/v1/traces", "survey", "extract", "stage", "commit", "main.books", "/v1/metrics", "lakeferry.rows.published"]
     {
-        assert!(received.contains(part), "no {part}");
+        assert!(collector.has(part), "no {part}");
     }
 }
 
