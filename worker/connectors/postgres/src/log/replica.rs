@@ -10,7 +10,7 @@ use serde::Deserialize;
 use super::control::Control;
 use super::position::{self, Wait};
 use crate::hold::Hold;
-use crate::wire::{Connection, Patience, Statement};
+use crate::wire::{Connection, Patience, Reply, Statement, malformed};
 
 /// Replay that stands still for so long is paused or delayed, and not in the middle of a commit.
 const STANDSTILL: Duration = Duration::from_secs(2);
@@ -26,6 +26,11 @@ struct Replay {
     replayed: Option<LogPosition>,
     received: Option<LogPosition>,
 }
+
+/// Gives a row while replay waits between two records, to a role with `pg_read_all_stats`.
+const AT_REST: &str = "SELECT FROM pg_stat_get_activity(NULL) WHERE backend_type = 'startup' AND wait_event IN (
+                         'RecoveryApplyDelay', 'RecoveryPause', 'RecoveryRetrieveRetryInterval', 'RecoveryWalAll',
+                         'RecoveryWalStream')";
 
 impl Replay {
     fn query() -> Statement {
@@ -102,7 +107,10 @@ impl Replica {
         let position = loop {
             match begin_between_commits(&mut connection, patience)? {
                 Some(position) => break position,
-                None => wait.pause(|| "the replica to replay all that it has received".into())?,
+                None => wait.pause(|| {
+                    "a pause in the replica's replay: if it is delayed on purpose, the role needs pg_read_all_stats"
+                        .into()
+                })?,
             }
         };
         let exported: Exported =
@@ -114,22 +122,32 @@ impl Replica {
 /// Begins a transaction, and gives the position of its snapshot or else ends it.
 ///
 /// A commit is visible a moment before the replayed position passes it. So it is not enough that the
-/// position is the same before and after: there must have been no further record to replay.
+/// position is the same before and after: in between, replay must be seen at rest, or with no further record.
 fn begin_between_commits(connection: &mut Connection, patience: Patience<'_>) -> Result<Option<LogPosition>> {
     let routine = |sql| Statement::new(sql).routine();
     let begin = routine("BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY");
-    let statements = [begin.clone(), Replay::query(), routine("COMMIT"), begin, Replay::query()];
-    let mut readings = Vec::<Replay>::new();
-    connection.run(&statements, patience, |_, reply| reply.json::<Replay>().map(|row| readings.extend(row)))?;
-    let position = readings.first().ok_or_else(crate::wire::malformed)?.position()?;
-    let start = Instant::now();
-    let mut after = readings.pop();
-    while let Some(reading) = after.filter(|reading| reading.replayed == Some(position)) {
-        if reading.received == Some(position) || start.elapsed() > STANDSTILL {
+    let look = [routine(AT_REST), Replay::query()];
+    let mut statements = [&[begin.clone(), Replay::query(), routine("COMMIT"), begin][..], &look].concat();
+    let (start, mut readings) = (Instant::now(), Vec::<Replay>::new());
+    loop {
+        let mut was_at_rest = false;
+        connection.run(&statements, patience, |index, reply| {
+            if statements[index].sql != AT_REST {
+                return reply.json::<Replay>().map(|row| readings.extend(row));
+            }
+            was_at_rest |= matches!(reply, Reply::Row(_));
+            Ok(())
+        })?;
+        let [before, .., after] = &readings[..] else { return Err(malformed()) };
+        let position = before.position()?;
+        if after.replayed != Some(position) {
+            break;
+        }
+        if was_at_rest || after.received == Some(position) || start.elapsed() > STANDSTILL {
             return Ok(Some(position));
         }
         std::thread::sleep(Duration::from_millis(1).max(start.elapsed() / 4));
-        after = Some(connection.fetch(&[Replay::query()], 0, patience)?);
+        statements = look.to_vec();
     }
     connection.run(&[routine("ROLLBACK")], patience, |_, _| Ok(()))?;
     Ok(None)
