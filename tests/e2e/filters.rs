@@ -202,6 +202,41 @@ fn evaluating_on_arrow_keeps_the_meaning() {
 }
 
 #[test]
+fn citext_keeps_its_meaning_without_a_search_path() {
+    const FILTERS: &str = "
+        ci = 'ABC' OR ci > 'X'
+        nested <> ci OR nested = 'a.C'
+        ci = word OR ci::text = 'x'
+        ci IN ('aBc', NULL) OR 'X' IN (ci, nested)
+        ci IN ('X', word)
+        ci BETWEEN 'ABC' AND 'ABC' OR ci BETWEEN 'X' AND word
+        ci IS DISTINCT FROM 'ABC'
+        ci LIKE 'AB%' OR word LIKE ci
+        CASE ci WHEN 'X' THEN true WHEN word THEN true END
+        coalesce(ci, 'x') = 'X' OR coalesce(ci, word) = 'ABC'
+        CASE WHEN id > 2 THEN ci END = 'A.C' OR nullif(ci, 'ABC') IS NULL
+        strpos(ci, 'B') = 2 OR replace(ci, '.c', '') = 'A'";
+    let postgres = Database::new();
+    postgres.execute(
+        "CREATE EXTENSION citext; CREATE DOMAIN base AS citext; CREATE DOMAIN derived AS base;
+         CREATE TABLE wide (id serial, ci citext, nested derived, word text);
+         INSERT INTO wide (ci, nested, word)
+         VALUES ('Abc', 'abC', 'abc'), ('abc', 'z', 'abc'), ('A.C', 'a.c', 'a.c'), ('x', 'X', 'y'), (NULL, NULL, '')",
+    );
+    let (columns, _) = copied(&postgres, |_| false);
+    let (mut usual, mut pathless) = (postgres.connect(), postgres.connect());
+    pathless.batch_execute("SET search_path = ''").unwrap();
+    for text in FILTERS.trim().lines() {
+        let sql = predicate(text).render(Dialect::Postgres, &columns).unwrap();
+        let [expected, found] = [(&mut usual, text), (&mut pathless, &sql)].map(|(session, condition)| {
+            let query = format!("SELECT array_agg({condition} ORDER BY id)::text FROM public.wide");
+            session.query_one(&query, &[]).expect(condition).get::<_, String>(0)
+        });
+        assert_eq!(found, expected, "{sql}");
+    }
+}
+
+#[test]
 fn a_collation_that_changes_equality_is_refused() {
     let postgres = Database::new();
     postgres.execute(

@@ -42,8 +42,12 @@ pub fn attributes(
         "SELECT attrelid::int8 AS relation, attnum AS number, attname AS name, atttypid::int8 AS type_oid,
            atttypmod AS modifier, attcollation::int8 AS collation,
            concat(format_type(atttypid, atttypmod),
-             (SELECT CASE typtype WHEN 'e' THEN ' (enum)'
-                                  WHEN 'd' THEN ' (domain over ' || format_type(typbasetype, typtypmod) || ')' END
+             (SELECT CASE typtype WHEN 'e' THEN ' (enum)' WHEN 'd' THEN (
+                WITH RECURSIVE bases (depth, base, modifier) AS (
+                  SELECT 1, t.typbasetype, t.typtypmod
+                  UNION ALL SELECT depth + 1, d.typbasetype, d.typtypmod FROM bases JOIN pg_type d ON d.oid = base
+                  WHERE d.typtype = 'd')
+                SELECT ' (domain over ' || format_type(base, modifier) || ')' FROM bases ORDER BY depth DESC LIMIT 1) END
               FROM pg_type t WHERE t.oid = atttypid),
              (SELECT ' COLLATE ' || collname FROM pg_collation c
               WHERE c.oid = attcollation AND NOT collisdeterministic)) AS declared,

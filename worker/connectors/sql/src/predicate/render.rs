@@ -72,9 +72,10 @@ impl Renderer<'_> {
 
     /// Values that are compared with each other, in a form in which they compare rightly.
     pub fn compared<'e>(&self, exprs: impl IntoIterator<Item = &'e Expr>) -> Result<Vec<String>> {
+        let exprs = Vec::from_iter(exprs);
         match self.dialect {
-            Dialect::Postgres => self.each(exprs),
-            Dialect::Sqlite => sqlite::compared(self, &exprs.into_iter().collect::<Vec<_>>()),
+            Dialect::Postgres => postgres::compared(self, &exprs),
+            Dialect::Sqlite => sqlite::compared(self, &exprs),
         }
     }
 

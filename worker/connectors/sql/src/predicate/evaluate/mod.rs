@@ -55,6 +55,10 @@ pub(super) fn matches(
     Ok(first)
 }
 
+pub(super) fn is_citext(column: &SourceColumn) -> bool {
+    Kind::of_column(column) == Kind::Caseless
+}
+
 fn refused(what: impl Display) -> Error {
     Error::usage(format!(
         "{what} might pick other rows in the target than at the source, so it cannot say which rows to replace. \
