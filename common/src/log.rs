@@ -137,6 +137,10 @@ pub trait LogSink {
     /// again when it differs. The changes that come next have these columns, whenever they were made.
     fn define(&mut self, table: &TableName, definition: Result<Followed>) -> Result<()>;
 
+    /// The columns whose values it keeps. A definition holds no value of any other, so in changes from
+    /// before such a column was added, it is NULL.
+    fn copied(&self, table: &SourceTable) -> Vec<Column>;
+
     /// A table's changes come in the order in which they were made. Tables come in any order.
     fn take(&mut self, table: &TableName, changes: &mut dyn Changes) -> Result<()>;
 

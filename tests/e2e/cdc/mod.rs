@@ -4,6 +4,7 @@ mod cases;
 mod choosing;
 mod cluster;
 mod columns;
+mod connector;
 mod copying;
 mod crashes;
 mod cuts;

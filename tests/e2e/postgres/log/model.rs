@@ -108,6 +108,10 @@ impl LogSink for Sink<'_> {
         Ok(())
     }
 
+    fn copied(&self, table: &SourceTable) -> Vec<Column> {
+        table.columns.iter().map(|column| Column::new(&column.name, column.ty.clone())).collect()
+    }
+
     fn take(&mut self, name: &TableName, changes: &mut dyn Changes) -> Result<()> {
         let Some(table) = self.model.tables.get_mut(name) else { return Ok(()) };
         let mut left_out = Vec::new();

@@ -15,20 +15,22 @@ use lakeferry_common::Result;
 use lakeferry_common::ids::CutNumber;
 use lakeferry_common::log::{Bookmark, Changes, Followed, LogSink, Progress, Retention};
 use lakeferry_common::protocol::{CaptureOrder, Cut, Mark, Start};
-use lakeferry_common::schema::TableName;
-use lakeferry_common::source::Listed;
+use lakeferry_common::schema::{Column, TableName};
+use lakeferry_common::source::{Listed, SourceTable};
 use lakeferry_common::telemetry::METRICS;
 
 use self::outlets::Outlets;
 pub use self::pace::Pace;
 use self::tables::Tables;
 use super::backlog::{Head, Manifest, Roster, fresh_roster_name};
+use crate::planning::selection::choose_scan;
 use crate::tasks::TaskContext;
 
 /// Gathers one cut after another.
 pub struct Cutter<'a> {
     pub tables: Tables<'a>,
     pub pace: Pace<'a>,
+    task: &'a TaskContext,
     outlets: Outlets<'a>,
     last: Option<Manifest>,
     /// The oldest stored cut, until this capture has sealed one.
@@ -45,6 +47,7 @@ impl<'a> Cutter<'a> {
         Self {
             tables: Tables::new(task, order, roster.unwrap_or_default()),
             pace: Pace::new(task),
+            task,
             outlets: Outlets::new(task, order, next),
             last,
             opens: Some(oldest),
@@ -109,6 +112,11 @@ impl LogSink for Cutter<'_> {
     fn define(&mut self, table: &TableName, definition: Result<Followed>) -> Result<()> {
         self.tables.define(table, definition);
         Ok(())
+    }
+
+    fn copied(&self, table: &SourceTable) -> Vec<Column> {
+        let scan = choose_scan(table.clone(), &self.task.job.options_for(&table.name), self.task.run.started);
+        scan.map(|scan| scan.columns).unwrap_or_default()
     }
 
     fn take(&mut self, table: &TableName, changes: &mut dyn Changes) -> Result<()> {

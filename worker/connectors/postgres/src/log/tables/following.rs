@@ -88,7 +88,7 @@ impl Following {
         context: &mut Context<'_>,
     ) -> Result<Self> {
         let memory = Memory { shape: new.shape, earlier: Vec::new(), watched: watched.clone() };
-        let following =
+        let mut following =
             Self { definition: Definition::new(new.table, memory, now, why.into())?, piece: Piece::default() };
         following.tell(context)?;
         Ok(following)
@@ -116,7 +116,7 @@ impl Following {
         }
         let memory = Memory { shape: new.shape, earlier, watched: watched.clone() };
         let definition = Definition::new(new.table, memory, followed.since, followed.why)?;
-        let following = Self { definition, piece: self.piece };
+        let mut following = Self { definition, piece: self.piece };
         following.tell(context)?;
         let definition = &following.definition;
         if definition.memory.shape.columns.iter().any(|column| column.number > highest_number) {
@@ -145,8 +145,19 @@ impl Following {
         self.tell(context)
     }
 
-    pub fn tell(&self, context: &mut Context<'_>) -> Result<()> {
-        let followed = &self.definition.followed;
+    /// The sink stores what it is told, so this first forgets the fills of columns that are not copied.
+    pub fn tell(&mut self, context: &mut Context<'_>) -> Result<()> {
+        let Definition { followed, memory, detail } = &mut self.definition;
+        let shapes = memory.earlier.iter_mut().map(|(_, shape)| shape).chain([&mut memory.shape]);
+        let filled: Vec<_> = shapes.flat_map(|shape| &mut shape.columns).filter(|it| it.fill.is_some()).collect();
+        if !filled.is_empty() {
+            let copied = context.sink.copied(&followed.table);
+            let columns = followed.table.columns.iter().zip(&detail.relation.numbers);
+            let kept = columns.filter(|(column, _)| copied.iter().any(|it| it.name == column.name));
+            let kept: BTreeSet<_> = kept.map(|(_, number)| *number).collect();
+            filled.into_iter().filter(|column| !kept.contains(&column.number)).for_each(|column| column.fill = None);
+            followed.memory = Opaque::new(&*memory);
+        }
         context.sink.define(&followed.table.name, Ok(followed.clone()))
     }
 

@@ -52,7 +52,7 @@ pub struct Attribute {
     pub marks: Vec<String>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub generated: Option<Generated>,
-    /// What it holds in changes from before it was added.
+    /// What it holds in changes from before it was added, if it is copied.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub fill: Option<String>,
 }
