@@ -208,7 +208,8 @@ with_table_options! {
         /// The budget for rows in memory [default: a quarter of the machine's or cgroup's]
         #[arg(long, value_name = "SIZE", help_heading = "Resources")]
         pub memory: Option<Size>,
-        /// The most connections to the source, over all workers [default: 8]
+        /// The most connections to the source, over all workers. Whatever N is, --mode cdc takes 2 for the log,
+        /// 3 during a copy, and 5 as a copy starts [default: 8]
         #[arg(long, value_name = "N", help_heading = "Resources")]
         max_connections: Option<NonZeroU32>,
         /// How often a passing fault is retried [default: 5]
