@@ -29,7 +29,9 @@ pub async fn wait_for_job(WaitArgs { job, caught_up }: &WaitArgs) -> Result<JobR
     let (handle, mut narrator) = (Handle::new(job)?, Narrator::new(Purpose::Sync, job.format()));
     if *caught_up {
         handle.await_start().await;
-        handle.steer(Steer::CatchUp).await?;
+        if let Err(error) = handle.steer(Steer::CatchUp).await {
+            return Err(handle.look().await.ok().and_then(|report| between_runs(&report)).unwrap_or(error));
+        }
     }
     let mut report = handle.look().await?;
     let (attempt, asked) = (report.attempt, report.cdc.as_ref().map(|log| log.catch_up_asked).filter(|_| *caught_up));
@@ -43,7 +45,8 @@ pub async fn wait_for_job(WaitArgs { job, caught_up }: &WaitArgs) -> Result<JobR
         narrator.caught_up(&report, has_failed);
         return Ok(JobReport { status: if has_failed { Status::Failed } else { Status::Ok }, ..report });
     } else if *caught_up && report.status == Status::Ok {
-        return Err(Error::failed("the run ended before it had caught up: run its sync command again"));
+        let ended = || Error::failed("the run ended before it had caught up: run its sync command again");
+        return Err(between_runs(&report).unwrap_or_else(ended));
     }
     narrator.observe(&report);
     if let Some(client) = &handle.cluster {
@@ -99,6 +102,16 @@ pub async fn cluster_status(args: &ClientArgs) -> Result<()> {
     let client = runner::connect(&runner::cluster_addresses(&args.cluster), args.tls_ca.as_ref())?;
     output::cluster(&client.cluster_status().await?, Format::new(args.json));
     Ok(())
+}
+
+fn between_runs(report: &JobReport) -> Option<Error> {
+    (report.scheduled && report.cdc.is_some() && report.status.has_ended()).then(|| {
+        Error::failed(format!(
+            "the job {} has a schedule and is between runs, so only its next run catches up: to have that now, stop \
+             the job and run its sync command without --every or --cron",
+            report.job
+        ))
+    })
 }
 
 /// Such a run is paused in place. Any other is stopped, and resumed as its next.

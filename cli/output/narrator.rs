@@ -123,7 +123,8 @@ fn was_skipped(table: &TableReport) -> bool {
 fn grouped<'a>(messages: impl Iterator<Item = (&'a str, &'a str)>) -> Vec<String> {
     const MOST_NAMED: usize = 5;
     let mut tables = BTreeMap::<_, Vec<_>>::new();
-    messages.for_each(|(table, message)| tables.entry(message).or_default().push(table));
+    let mut seen = HashSet::new();
+    messages.filter(|it| seen.insert(*it)).for_each(|(table, message)| tables.entry(message).or_default().push(table));
     let line = |(message, tables): (&str, Vec<&str>)| match tables.len() {
         ..=MOST_NAMED => format!("{}: {message}", tables.join(", ")),
         _ => format!("{} and other tables: {message}", tables[0]),

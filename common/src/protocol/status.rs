@@ -47,6 +47,9 @@ pub struct JobReport {
     pub started: DateTime<Utc>,
     /// It has ended short, and the job's next run carries it on.
     pub resumable: bool,
+    /// It has `--every` or `--cron`.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub scheduled: bool,
     /// When the cluster runs the job again by itself.
     pub next_run: Option<DateTime<Utc>>,
     pub tables: Vec<TableReport>,

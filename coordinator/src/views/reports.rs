@@ -41,6 +41,7 @@ pub fn job_report(state: &State, presence: &Presence, name: &JobName, now: DateT
         target: run.spec.target.to_string(),
         attempt: run.attempt,
         started: summary.started,
+        scheduled: run.spec.schedule.is_some(),
         next_run: job.next_run.or(run.is_pending(now).then_some(run.attempt_started)),
         resumable: run.end.is_some_and(|end| end.resumable),
         tables,
