@@ -101,7 +101,8 @@ pub async fn submit(
     };
     let report = runner::embedded(&dir, settings, secrets, submission, stop, &mut observe).await?;
     dir.clear_progress();
-    if purpose == Purpose::Drop && report.status == Status::Ok {
+    // The coordinator also forgets a job that turned out never to have been.
+    if purpose == Purpose::Drop && (report.status == Status::Ok || dir.jobs().is_ok_and(|jobs| jobs.is_empty())) {
         std::fs::remove_dir_all(&dir.0).or_failed(format_args!("removing {}", dir.0.display()))?;
     }
     Ok(report)

@@ -50,8 +50,8 @@ pub trait LogSource: Send + Sync {
 
     fn column_ids(&self, table: &SourceTable) -> Result<ColumnIds>;
 
-    /// Removes what the job made at the source, if anything. Fails while a live reader is using it.
-    fn release(&self, options: &LogOptions, cancel: &Cancel) -> Result<()>;
+    /// Removes what the job made at the source, and says if there was any. Fails while a live reader is using it.
+    fn release(&self, options: &LogOptions, cancel: &Cancel) -> Result<bool>;
 }
 
 /// For each of a table's columns, a number that stays through a rename and is never used again.

@@ -93,6 +93,10 @@ pub trait Target: Send + Sync {
 
     /// Removes that note, if there is one.
     fn end_run(&self) -> Result<()>;
+
+    /// The jobs that have a note or a shelf here, or a marker in one of these tables. In no order, some twice.
+    /// It may stop looking once it has found this job.
+    fn jobs(&self, tables: &[TableName]) -> Result<Vec<JobName>>;
 }
 
 /// Dropping it before `finish` abandons the file being written.

@@ -72,6 +72,9 @@ pub struct Cleanup {
     pub discard: Vec<TableName>,
     /// The run will not be resumed, so its note in the target must go.
     pub close: bool,
+    /// It drops a job of which no trace has been found yet, and fails unless the target has one.
+    #[serde(default)]
+    pub is_unknown: bool,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -137,6 +140,10 @@ pub enum Outcome {
     Extracted(Vec<Result<Extraction>>),
     Applied(Vec<(TableId, Result<Application>)>),
     Followed(Vec<(TableId, Result<Visit>)>),
+    /// Says whether the source kept anything for the job.
+    Released {
+        found: bool,
+    },
     Finished,
 }
 

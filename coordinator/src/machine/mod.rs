@@ -131,7 +131,9 @@ impl State {
                 let Some(Job { run, .. }) = self.jobs.get_mut(&name) else { return Ok(()) };
                 if run.attempt == attempt && run.end.is_some() {
                     run.acknowledged = true;
-                    if matches!((run.info.purpose, run.status()), (Purpose::Plan, _) | (Purpose::Drop, Status::Ok)) {
+                    let is_over =
+                        matches!((run.info.purpose, run.status()), (Purpose::Plan, _) | (Purpose::Drop, Status::Ok));
+                    if is_over || run.is_unknown && run.status() == Status::Failed {
                         self.jobs.remove(&name);
                     }
                     effects.changed.insert(name);

@@ -49,7 +49,10 @@ impl Run {
                 visits.into_iter().for_each(|(id, visit)| self.followed(id, &through, visit, now));
             }
             (Assignment::Record { points, keep_from }, Outcome::Finished) => self.recorded(points, keep_from),
-            (Assignment::Release, Outcome::Finished) => (self.must_release, self.retention) = (false, None),
+            (Assignment::Release, Outcome::Released { found }) => {
+                (self.must_release, self.retention) = (false, None);
+                self.is_unknown &= !found;
+            }
             (Assignment::Finish, Outcome::Finished) => self.cleaned_up = true,
             (assignment, Outcome::Failed(error)) => self.task_failed(assignment, lease.worker, error, now),
             (assignment, _) => {

@@ -45,6 +45,9 @@ pub struct Run {
     /// It drops the job, and the source may still keep its log.
     #[serde(default)]
     pub must_release: bool,
+    /// It drops a job that had no state here, and nothing at the source as far as is known.
+    #[serde(default)]
+    pub is_unknown: bool,
     /// What a plan found that the source as a whole lacks.
     #[serde(default)]
     pub missing: Vec<String>,
@@ -85,6 +88,7 @@ impl Run {
             left_slots: BTreeSet::new(),
             resync: None,
             must_release: purpose == Purpose::Drop,
+            is_unknown: purpose == Purpose::Drop,
             missing: Vec::new(),
             spec,
             info: RunInfo { id: attempt, origin: attempt, ended: None, purpose, started: start, trace },
@@ -115,6 +119,8 @@ impl Run {
         if self.info.purpose == Purpose::Drop {
             let has_followed = self.retention.is_some() || last.spec.follows_log() || self.spec.follows_log();
             self.must_release = has_followed || last.must_release;
+            // A drop that was cut short may have removed the last trace.
+            self.is_unknown = last.is_unknown && last.status() == Status::Failed;
             // Known tables spare it a visit to the source, which may be gone.
             self.listed = !last.tables.is_empty() || !is_respecified;
             let targets = last.tables.iter().map(|table| last.spec.options_for(&table.name).target_name(&table.name));
@@ -186,6 +192,7 @@ impl Run {
             Cleanup {
                 discard: failed.chain(&self.abandoned).cloned().collect(),
                 close: self.info.purpose == Purpose::Drop || (self.noted && !is_resumable),
+                is_unknown: self.is_unknown,
             }
         })
     }

@@ -28,7 +28,7 @@ pub fn run(task: &TaskContext, order: &CaptureOrder) -> Result<Outcome> {
     let has_failed = ended.as_ref().err().is_none_or(|it| matches!(it.kind, ErrorKind::Usage | ErrorKind::Failed));
     if cutter.bookmark().is_none() && has_failed {
         match log.release(&options, &task.cancel) {
-            Ok(()) => retention = retain(None).map(|()| None)?,
+            Ok(_) => retention = retain(None).map(|()| None)?,
             Err(error) => tracing::debug!("cannot let go of the log: {error}"),
         }
     }
@@ -75,6 +75,6 @@ pub fn release(task: &TaskContext) -> Result<Outcome> {
     let (source, options) = (task.source()?, log_options(&task.job, task.run.id, &task.worker.budget));
     // The job may have made its own before it was given these.
     let options = LogOptions { slot: None, publication: None, ..options };
-    let released = source.log().map_or(Ok(()), |log| log.release(&options, &task.cancel));
-    released.map(|()| Outcome::Finished).map_err(|error| error.context("letting go of the source's log"))
+    let released = source.log().map_or(Ok(false), |log| log.release(&options, &task.cancel));
+    released.map(|found| Outcome::Released { found }).map_err(|error| error.context("letting go of the source's log"))
 }

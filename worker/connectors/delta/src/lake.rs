@@ -191,6 +191,20 @@ impl Target for Lake {
     fn end_run(&self) -> Result<()> {
         self.run_note()?.end()
     }
+
+    fn jobs(&self, tables: &[TableName]) -> Result<Vec<JobName>> {
+        let mut jobs = self.run_note()?.jobs()?;
+        let files = self.root()?.child(names::OWN_FOLDER).walk()?;
+        jobs.extend(files.iter().filter_map(|file| file.entry.name.split_once('/')?.0.parse().ok()));
+        for table in tables {
+            if jobs.contains(&self.job) {
+                break;
+            } else if let Some(table) = Table::load(&self.folder(table)?)? {
+                jobs.extend(marker::jobs(&table)?);
+            }
+        }
+        Ok(jobs)
+    }
 }
 
 fn describe(table: &Table, record: Option<Record>) -> Result<Existing> {

@@ -68,6 +68,15 @@ impl<'a> RunNote<'a> {
         json::decode(&bytes).map(Some)
     }
 
+    /// All that have a note. This job's counts even if it is damaged.
+    pub fn jobs(&self) -> Result<Vec<JobName>> {
+        let job = |name: &str| match name.starts_with(&self.prefix) {
+            true => Some(self.job.clone()),
+            false => Some(self.read(name).ok()??.job),
+        };
+        Ok(self.folder.list()?.iter().filter_map(|entry| job(&entry.name)).collect())
+    }
+
     /// Also removes any half-written note that a killed process left.
     pub fn end(&self) -> Result<()> {
         self.folder.delete(self.folder.list()?.into_iter().filter(|entry| entry.name.starts_with(&self.prefix)))?;

@@ -69,19 +69,20 @@ impl LogSource for PostgresSource {
         Ok(ColumnIds { table: Digest::of(&relation.oid), all })
     }
 
-    fn release(&self, options: &LogOptions, cancel: &Cancel) -> Result<()> {
+    fn release(&self, options: &LogOptions, cancel: &Cancel) -> Result<bool> {
         let patience = Patience::until(cancel);
         let mut control = Control::connect(&self.0.location, cancel)?;
         // The job may have made its own before it was given the user's.
         let names = Names::new(&LogOptions { slot: None, publication: None, ..options.clone() }, &control.server);
         if control.server.is_standby {
-            return Ok(());
+            return Ok(false);
         }
         let has_slot = Slot::find(&mut control, &names.slot, patience)?.is_some();
-        if has_slot || Publication::find(&mut control, &names, patience)?.is_some() {
+        let is_there = has_slot || Publication::find(&mut control, &names, patience)?.is_some();
+        if is_there {
             slot::evict(&mut control, &names, options.run, None, patience)?;
             open::remove_own(&mut control, &names, patience)?;
         }
-        Ok(())
+        Ok(is_there)
     }
 }
