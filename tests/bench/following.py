@@ -17,7 +17,8 @@ from changes import CHANGES_A_ROUND, DATABASE, INSERTS_A_ROUND, Workload
 from measure import measure
 from server import Server
 
-CHANGES_A_SECOND = 5000
+# pgbench paces at random, so this keeps a run above 5,000.
+CHANGES_A_SECOND = 5300
 ROUNDS_A_TRANSACTION = 10
 BUSY_SECONDS, IDLE_SECONDS = 30, 20
 FLUSH_SECONDS = 1
