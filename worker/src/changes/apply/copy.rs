@@ -12,7 +12,7 @@ use lakeferry_common::{Context, Error, Result};
 
 use super::columns::{Design, Wanted};
 use super::commits::{Committer, untouched};
-use super::intake::Changes;
+use super::intake::Gathered;
 use super::{Setback, needs_copy, net};
 use crate::changes::backlog::{COPIES, read_pieces, spans_of};
 use crate::changes::net_effect::Rules;
@@ -129,7 +129,7 @@ impl Copy<'_> {
         let rules = Rules { is_copy: true, ..design.rules(&key, lineage.is_key_claimed) };
         let position = design.position(lineage.stream, *origin, at.position);
         let application = net::Application { design, rules, expects_rows: false, position, allowance };
-        application.commit(committer, &Changes { rows, truncates: true }, events)
+        application.commit(committer, &Gathered { rows, truncates: true }, events)
     }
 
     /// In the design's columns, but for those of the past.

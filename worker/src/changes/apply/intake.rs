@@ -31,13 +31,13 @@ pub struct Intake<'a> {
     fills: OnceCell<HashMap<ColumnId, RecordBatch>>,
 }
 
-pub struct Changes {
+pub struct Gathered {
     pub rows: Spill,
     /// Every row of the table went. Unless it keeps its past, `rows` has only what came after.
     pub truncates: bool,
 }
 
-impl Changes {
+impl Gathered {
     pub fn is_empty(&self) -> bool {
         self.rows.rows() == 0 && !self.truncates
     }
@@ -88,12 +88,12 @@ impl<'a> Intake<'a> {
             self.fills.get_or_init(|| fills);
         }
         let row = self.fills.get().and_then(|fills| fills.get(&id));
-        let fill = row.and_then(|row| Named::of(row).get(id, ty));
+        let fill = row.and_then(|row| ByName::of(row).get(id, ty));
         Ok(fill.ok_or_else(|| needs_copy("the log does not tell what a new column holds"))??)
     }
 
-    pub fn read(&self, design: &Design, allowance: Allowance<'_>) -> Result<Changes, Setback> {
-        let mut changes = Changes { rows: Spill::new(allowance.memory / 3), truncates: false };
+    pub fn read(&self, design: &Design, allowance: Allowance<'_>) -> Result<Gathered, Setback> {
+        let mut changes = Gathered { rows: Spill::new(allowance.memory / 3), truncates: false };
         for batch in read_pieces(&*self.shelf, self.pieces().map(Piece::place)) {
             let batch = batch?.ok_or_else(|| needs_copy(CHANGES_ARE_GONE))?;
             allowance.cancel.check()?;
@@ -112,7 +112,7 @@ impl<'a> Intake<'a> {
     }
 
     fn conform(&self, batch: &RecordBatch, design: &Design) -> Result<Vec<ArrayRef>, Setback> {
-        let (own, rows) = (Named::of(batch), batch.num_rows());
+        let (own, rows) = (ByName::of(batch), batch.num_rows());
         let mut columns = Vec::new();
         for (place, (column, _)) in design.columns[..design.width()].iter().enumerate() {
             columns.push(match design.ids.get(place).map(|id| (id, own.get(*id, &column.ty))) {
@@ -130,9 +130,9 @@ impl<'a> Intake<'a> {
 }
 
 /// A stored batch's columns.
-struct Named<'a>(HashMap<&'a str, &'a ArrayRef>);
+struct ByName<'a>(HashMap<&'a str, &'a ArrayRef>);
 
-impl<'a> Named<'a> {
+impl<'a> ByName<'a> {
     fn of(batch: &'a RecordBatch) -> Self {
         Self(batch.schema_ref().fields().iter().map(|field| field.name().as_str()).zip(batch.columns()).collect())
     }

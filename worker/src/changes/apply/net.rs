@@ -14,7 +14,7 @@ use lakeferry_common::{Context, Error, Result, lock};
 
 use super::columns::Design;
 use super::commits::Committer;
-use super::intake::Changes;
+use super::intake::Gathered;
 use super::{Setback, missing, needs_copy};
 use crate::changes::net_effect::{Input, Rules, Sink, Tally, rows_to_read};
 
@@ -44,7 +44,7 @@ impl Application<'_> {
     pub fn commit(
         mut self,
         committer: &mut Committer<'_>,
-        changes: &Changes,
+        changes: &Gathered,
         events: &mut Vec<Event>,
     ) -> Result<(), Setback> {
         let replaces = changes.truncates && !self.rules.keeps_past();
@@ -83,7 +83,7 @@ impl Application<'_> {
         &self,
         committer: &Committer<'_>,
         table: &TargetTable,
-        changes: &Changes,
+        changes: &Gathered,
         replaces: bool,
     ) -> Result<Spill> {
         let share = self.allowance.memory / 4;
