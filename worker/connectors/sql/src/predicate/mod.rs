@@ -3,6 +3,7 @@
 //! The language is a part of PostgreSQL's, with PostgreSQL's meaning. No text of the user's reaches
 //! a server except as a quoted literal, a checked number or the quoted name of a known column.
 
+mod databricks;
 mod evaluate;
 mod expr;
 mod fold;

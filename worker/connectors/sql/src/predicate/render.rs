@@ -6,7 +6,7 @@ use lakeferry_common::source::SourceColumn;
 use lakeferry_common::{Error, Result};
 
 use super::expr::{Expr, Literal};
-use super::{MAX_BYTES, names, postgres, sqlite};
+use super::{MAX_BYTES, databricks, names, postgres, sqlite};
 use crate::Dialect;
 
 pub(super) struct Renderer<'a> {
@@ -19,6 +19,7 @@ impl Renderer<'_> {
         let sql = match self.dialect {
             Dialect::Postgres => postgres::render(self, expr),
             Dialect::Sqlite => sqlite::render(self, expr),
+            Dialect::Databricks => databricks::render(self, expr),
         }?;
         // Some forms repeat an operand, so nesting them doubles the text at each level.
         if sql.len() > 64 * MAX_BYTES {
@@ -76,6 +77,7 @@ impl Renderer<'_> {
         match self.dialect {
             Dialect::Postgres => postgres::compared(self, &exprs),
             Dialect::Sqlite => sqlite::compared(self, &exprs),
+            Dialect::Databricks => databricks::compared(self, &exprs),
         }
     }
 

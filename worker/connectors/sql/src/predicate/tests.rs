@@ -199,3 +199,27 @@ proptest! {
         }
     }
 }
+
+#[test]
+fn databricks_gets_nothing_that_rests_on_its_session() {
+    let typed = [("a`b", "text"), ("at", "timestamptz"), ("n", "int"), ("price", "decimal(10,2)"), ("tags", "text[]")];
+    let databricks = |text| render(text, Dialect::Databricks, &columns(&typed));
+    for (text, sql) in [
+        (r"[a`b] = 'it''s \ ${x}'", r"(`a``b` = 'it\'s \\ $\u007Bx}')"),
+        ("at >= '2024-01-31 12:00+01'", "(`at` >= TIMESTAMP '2024-01-31 11:00:00.000000+00:00')"),
+        ("n / 2 = '3'", "((CAST(`n` AS BIGINT) DIV nullif(2, 0)) = 3)"),
+        ("price IN (1.5e3, -25e-3)", "(`price` IN (1500, -0.025))"),
+        ("[a`b] LIKE 'x!y!%' ESCAPE '!'", r"(`a``b` LIKE 'xy\\%')"),
+    ] {
+        assert_eq!(databricks(text).unwrap(), sql);
+    }
+    for (text, named) in [
+        ("price / 3 > 1", "dividing a decimal"),
+        ("[a`b] ->> 'k' = 'v'", "the operator ->>"),
+        ("[a`b] = 1", "mixing text with an integer"),
+        ("tags = '{}'", "anything but IS NULL"),
+        ("at - at > interval '1 hour'", "a fixed interval"),
+    ] {
+        assert!(databricks(text).unwrap_err().to_string().contains(named), "{text}");
+    }
+}
