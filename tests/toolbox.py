@@ -21,9 +21,22 @@ READERS = (
     "pyarrow==27.0.0",
 )
 
+WORKSPACE = (
+    "deltalake==1.8.0",
+    "pyarrow==27.0.0",
+    "pysail==0.7.2",
+    "pyspark-client==4.2.0",
+    "sqlglot==30.41.0",
+)
+
 
 def readers() -> Path:
     return pip_packages("readers", READERS)
+
+
+def workspace() -> Path:
+    """What the stand-in for a Databricks workspace runs on."""
+    return pip_packages("workspace", WORKSPACE)
 
 
 def ruff() -> Path:

@@ -18,6 +18,7 @@ mod self_test;
 mod sqlite;
 mod store_proxy;
 mod wait;
+mod workspace;
 
 pub use self::azurite::*;
 pub use self::cluster::*;
@@ -32,3 +33,4 @@ pub use self::report::*;
 pub use self::sqlite::*;
 pub use self::store_proxy::*;
 pub use self::wait::*;
+pub use self::workspace::*;
