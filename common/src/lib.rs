@@ -2,6 +2,7 @@
 
 pub mod batches;
 mod cancel;
+pub mod column_names;
 pub mod cursor;
 mod error;
 pub mod ids;

@@ -10,6 +10,7 @@ use serde::{Deserialize, Serialize};
 use crate::batches::Spill;
 use crate::cursor::CursorValue;
 use crate::ids::{BatchId, BatchNumber, Digest, Epoch, JobName, RunId};
+use crate::job::WarehouseSettings;
 use crate::json::Opaque;
 use crate::schema::{Column, ColumnType, TableName};
 use crate::shelf::Shelf;
@@ -21,6 +22,9 @@ use crate::{Cancel, Result};
 pub struct TargetConfig {
     pub location: Resolve,
     pub job: JobName,
+    pub warehouse: WarehouseSettings,
+    /// The stage that `warehouse` names.
+    pub stage: Option<Resolve>,
 }
 
 pub trait Target: Send + Sync {
@@ -231,6 +235,9 @@ pub enum Strategy {
 /// How the job wants the table stored. What is unset stays as the table has it.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct TableSettings {
+    /// No two rows share these, for a target that can declare a key.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub key: Vec<ColumnIndex>,
     pub partition_by: Vec<ColumnIndex>,
     pub properties: BTreeMap<String, String>,
     /// If unset, a merge turns them on in a table that Lakeferry made, and uses them in any that has them.

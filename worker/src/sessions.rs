@@ -5,11 +5,12 @@ use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 
 use lakeferry_common::ids::{Epoch, JobName, RunId};
-use lakeferry_common::job::JobSpec;
+use lakeferry_common::job::{JobSpec, WarehouseSettings};
 use lakeferry_common::location::Location;
 use lakeferry_common::source::{Resolve, Snapshot, Source, SourceConfig};
 use lakeferry_common::target::{Target, TargetConfig};
 use lakeferry_common::{Result, lock};
+use serde::{Deserialize, Serialize};
 
 use crate::{Secrets, registry};
 
@@ -18,11 +19,20 @@ const TARGET_KEPT_IDLE: Duration = Duration::from_secs(60);
 /// Locked while the snapshot is taken or joined, so that two tasks do it once.
 type SnapshotSlot = Arc<Mutex<Option<Arc<dyn Snapshot>>>>;
 
+/// All that opening a run's target takes. It holds no secret.
+#[derive(Serialize, Deserialize)]
+pub struct TargetAddress {
+    pub job: JobName,
+    pub location: Location,
+    pub warehouse: WarehouseSettings,
+    pub run: RunId,
+}
+
 pub struct Sessions {
     secrets: Arc<Secrets>,
     slots: u32,
     snapshots: Mutex<HashMap<Epoch, SnapshotSlot>>,
-    targets: Mutex<HashMap<(RunId, String), OpenTarget>>,
+    targets: Mutex<HashMap<(RunId, String, Option<String>), OpenTarget>>,
 }
 
 struct OpenTarget {
@@ -69,14 +79,21 @@ impl Sessions {
         }
     }
 
-    pub fn target(&self, job: &JobName, location: &Location, run: RunId) -> Result<Arc<dyn Target>> {
+    pub fn target(&self, address: &TargetAddress) -> Result<Arc<dyn Target>> {
+        let TargetAddress { job, location, warehouse, run } = address;
         // The resolved text is the key, so that a rotated secret opens the target anew.
-        let key = (run, self.secrets.resolve(location)?);
+        let stage = warehouse.stage.as_ref().map(|stage| self.secrets.resolve(stage)).transpose()?;
+        let key = (*run, self.secrets.resolve(location)?, stage);
         let mut targets = lock(&self.targets);
         targets.retain(|_, open| open.used.elapsed() < TARGET_KEPT_IDLE);
         let target = match targets.remove(&key) {
             Some(open) => open.target,
-            None => registry::open_target(TargetConfig { location: self.resolver(location), job: job.clone() })?,
+            None => registry::open_target(TargetConfig {
+                location: self.resolver(location),
+                job: job.clone(),
+                warehouse: warehouse.clone(),
+                stage: warehouse.stage.as_ref().map(|stage| self.resolver(stage)),
+            })?,
         };
         targets.insert(key, OpenTarget { target: target.clone(), used: Instant::now() });
         Ok(target)

@@ -5,6 +5,7 @@ mod follow;
 mod forms;
 mod schedule;
 mod settings;
+mod warehouse;
 
 use std::collections::BTreeMap;
 use std::time::Duration;
@@ -15,6 +16,7 @@ pub use self::follow::{Apply, Deletes, LogSettings, OnMissingRow};
 pub use self::forms::{Pattern, Size, Span};
 pub use self::schedule::Schedule;
 pub use self::settings::{Ends, Settings};
+pub use self::warehouse::WarehouseSettings;
 use crate::cursor::Overlap;
 use crate::ids::JobName;
 use crate::location::Location;
@@ -47,6 +49,8 @@ pub struct JobSpec {
     pub schedule: Option<Schedule>,
     #[serde(default)]
     pub log: LogSettings,
+    #[serde(default)]
+    pub warehouse: WarehouseSettings,
 }
 
 /// How long to keep trying.

@@ -9,6 +9,7 @@ use serde::Deserialize;
 use super::forms::{Pair, Pattern, Size, Span, comma_list, list, pairs};
 use super::{
     Apply, Deletes, JobSpec, LogSettings, Mode, OnMissingRow, OnSchemaChange, Patience, Rule, Schedule, TableOptions,
+    WarehouseSettings,
 };
 use crate::cursor::Overlap;
 use crate::ids::JobName;
@@ -142,9 +143,9 @@ macro_rules! with_table_options {
 
 with_table_options! {
     pub struct Settings {
-        /// postgres://USER@HOST/DATABASE or sqlite:PATH
+        /// postgres://USER@HOST/DATABASE, sqlite:PATH or databricks://HOST/CATALOG?warehouse=ID
         pub source: Option<String>,
-        /// A Delta lake: a directory, s3://, az://, abfss:// or gs://
+        /// A Delta lake: a directory, s3://, az://, abfss:// or gs://. Or databricks://HOST/CATALOG?warehouse=ID
         pub target: Option<String>,
         /// The job's name [default: made from the two locations]
         #[arg(long)]
@@ -202,6 +203,18 @@ with_table_options! {
         /// Take copies from this read replica of the source
         #[arg(long, value_name = "URL", help_heading = "Changes (--mode cdc)")]
         pub snapshot_source: Option<String>,
+        /// Where batches wait: s3://, abfss://, gs:// or /Volumes/CATALOG/SCHEMA/VOLUME [default: a volume in the metadata schema]
+        #[arg(long, value_name = "URL", help_heading = "Databricks as the target")]
+        stage: Option<String>,
+        /// The schema for Lakeferry's own records [default: lakeferry]
+        #[arg(long, value_name = "SCHEMA", help_heading = "Databricks as the target")]
+        metadata_schema: Option<String>,
+        /// Whether schemas and tables may be made, and made anew [default: true]
+        #[arg(long, value_name = "BOOL", help_heading = "Databricks as the target")]
+        create_tables: Option<bool>,
+        /// Make external tables, at URL/SCHEMA/TABLE [default: managed tables]
+        #[arg(long, value_name = "URL", help_heading = "Databricks as the target")]
+        external_location: Option<String>,
         /// How many chunks are read at once [default: by the number of cores]
         #[arg(long, value_name = "N", help_heading = "Resources")]
         pub parallel: Option<NonZeroU32>,
@@ -290,6 +303,10 @@ impl Settings {
             slot: self.slot.or(file.slot),
             publication: self.publication.or(file.publication),
             snapshot_source: self.snapshot_source.or(file.snapshot_source),
+            stage: self.stage.or(file.stage),
+            metadata_schema: self.metadata_schema.or(file.metadata_schema),
+            create_tables: self.create_tables.or(file.create_tables),
+            external_location: self.external_location.or(file.external_location),
             parallel: self.parallel.or(file.parallel),
             memory: self.memory.or(file.memory),
             max_connections: self.max_connections.or(file.max_connections),
@@ -341,6 +358,7 @@ impl Settings {
             show_values: self.show_values,
             schedule: self.schedule()?,
             log: self.log_settings(),
+            warehouse: self.warehouse_settings()?,
         };
         let any = |test: fn(&TableOptions) -> bool| spec.all_options().any(test);
         if any(|options| options.strategy.is_some()) && !any(|options| options.mode == Some(Mode::Merge)) {
@@ -358,6 +376,21 @@ impl Settings {
         }
         self.check_log_options(&spec)?;
         Ok(spec)
+    }
+
+    fn warehouse_settings(&self) -> Result<WarehouseSettings> {
+        let place = |text: &String| match Location::without_secrets(text, "") {
+            (place, secrets) if secrets.is_empty() => Ok(place),
+            _ => Err(Error::usage(
+                "--stage and --external-location take no secret: give the stage's keys in the environment, or as ${VAR}",
+            )),
+        };
+        Ok(WarehouseSettings {
+            stage: self.stage.as_ref().map(place).transpose()?,
+            metadata_schema: self.metadata_schema.clone(),
+            create_tables: self.create_tables,
+            external_location: self.external_location.as_ref().map(place).transpose()?.map(|it| it.to_string()),
+        })
     }
 
     fn log_settings(&self) -> LogSettings {

@@ -52,7 +52,13 @@ impl Intent {
             }
             (Mode::Merge, ..) => Write::Merge(merge(scan, options, key, cursor)?),
         };
-        Ok(Self { write, key: key.clone(), cursor, settings: table_settings(&scan.columns, options)? })
+        let unique = match &write {
+            Write::Merge(merge) => Some(merge.key.clone()),
+            Write::Replace => scan.table.key.iter().map(|name| place(&scan.columns, "the key", name).ok()).collect(),
+            Write::Append { .. } | Write::ReplaceSlice(_) | Write::Change => None,
+        };
+        let settings = TableSettings { key: unique.unwrap_or_default(), ..table_settings(&scan.columns, options)? };
+        Ok(Self { write, key: key.clone(), cursor, settings })
     }
 }
 
@@ -60,6 +66,7 @@ impl Intent {
 pub fn table_settings(columns: &[Column], options: &TableOptions) -> Result<TableSettings> {
     let partition_by = options.partition_by.iter().map(|name| place(columns, "--partition-by", name));
     Ok(TableSettings {
+        key: Vec::new(),
         partition_by: partition_by.collect::<Result<_>>()?,
         properties: options.table_properties.clone(),
         deletion_vectors: options.deletion_vectors,

@@ -3,12 +3,11 @@
 use std::sync::Arc;
 
 use lakeferry_common::Result;
-use lakeferry_common::ids::{JobName, RunId};
-use lakeferry_common::location::Location;
 use serde::{Deserialize, Serialize};
 
 use crate::Worker;
 use crate::changes::backlog::{Backlog, CUTS, Head, Manifest, Roster};
+use crate::sessions::TargetAddress;
 use crate::tasks::TaskContext;
 
 pub struct Keeper<'a> {
@@ -20,9 +19,7 @@ pub struct Keeper<'a> {
 /// The body of a `DoAction`.
 #[derive(Serialize, Deserialize)]
 pub struct KeeperRequest {
-    job: JobName,
-    location: Location,
-    run: RunId,
+    target: TargetAddress,
     call: Call,
 }
 
@@ -42,8 +39,8 @@ impl Keeper<'_> {
     }
 
     fn call(&self, call: Call) -> Result<Option<Head>> {
-        let TaskContext { worker, job, run, cancel, .. } = self.task;
-        let request = KeeperRequest { job: job.name.clone(), location: job.target.clone(), run: run.id, call };
+        let TaskContext { worker, cancel, .. } = self.task;
+        let request = KeeperRequest { target: self.task.target_address(), call };
         match self.address {
             Some(address) => worker.stagers.act(address, &request, cancel),
             None => serve(worker, request),
@@ -53,7 +50,7 @@ impl Keeper<'_> {
 
 /// Blocks.
 pub fn serve(worker: &Arc<Worker>, request: KeeperRequest) -> Result<Option<Head>> {
-    let backlog = Backlog(worker.sessions.target(&request.job, &request.location, request.run)?.shelf(CUTS)?);
+    let backlog = Backlog(worker.sessions.target(&request.target)?.shelf(CUTS)?);
     match request.call {
         Call::Head => backlog.head(),
         Call::Seal(manifest, roster) => backlog.seal(&manifest, roster.as_ref()).map(|()| None),

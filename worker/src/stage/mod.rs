@@ -9,8 +9,6 @@ use std::sync::atomic::Ordering;
 use std::time::{Duration, SystemTime};
 
 use arrow::array::RecordBatch;
-use lakeferry_common::ids::{JobName, RunId};
-use lakeferry_common::location::Location;
 use lakeferry_common::target::{Stage, StageSlot, StagedFile, Target, TargetTable};
 use lakeferry_common::telemetry::METRICS;
 use lakeferry_common::{Cancel, Error, Result};
@@ -22,6 +20,7 @@ pub use self::keeper::Keeper;
 pub use self::service::StageService;
 use crate::Worker;
 use crate::changes::backlog::{COPIES, CUTS, PieceWriter};
+use crate::sessions::TargetAddress;
 
 /// One oversized row must still travel.
 pub const MAX_FLIGHT_MESSAGE_BYTES: usize = i32::MAX as usize;
@@ -35,9 +34,7 @@ const SHORTEST_LEASE: Duration = Duration::from_secs(1);
 /// The command in a `DoPut`'s descriptor.
 #[derive(Serialize, Deserialize)]
 pub struct StageRequest {
-    pub job: JobName,
-    pub location: Location,
-    pub run: RunId,
+    pub target: TargetAddress,
     pub destination: Destination,
 }
 
@@ -57,7 +54,7 @@ pub enum Destination {
 
 /// Blocks until the budget has room for it. Changes never wait, or a slow merge would hold the source's log.
 pub fn open(worker: &Arc<Worker>, request: StageRequest, cancel: &Cancel) -> Result<Box<dyn Stage>> {
-    let target = worker.sessions.target(&request.job, &request.location, request.run)?;
+    let target = worker.sessions.target(&request.target)?;
     let (destination, bytes) = (request.destination, worker.budget.stage_bytes);
     let memory =
         (!matches!(destination, Destination::Cut(_))).then(|| worker.budget.reserve_stage(cancel)).transpose()?;

@@ -26,6 +26,7 @@ use tokio::runtime::Handle;
 use tracing::{Instrument, Span};
 
 use crate::Worker;
+use crate::sessions::TargetAddress;
 use crate::stage::{self, Destination, StageRequest};
 
 /// How many of a task's tables wait for storage at once.
@@ -88,7 +89,12 @@ pub async fn run(task: &Arc<TaskContext>, work: Work) -> Outcome {
 
 impl TaskContext {
     fn target(&self) -> Result<Arc<dyn Target>> {
-        self.worker.sessions.target(&self.job.name, &self.job.target, self.run.id)
+        self.worker.sessions.target(&self.target_address())
+    }
+
+    pub fn target_address(&self) -> TargetAddress {
+        let (job, location, warehouse) = (self.job.name.clone(), self.job.target.clone(), self.job.warehouse.clone());
+        TargetAddress { job, location, warehouse, run: self.run.id }
     }
 
     pub fn source(&self) -> Result<Arc<dyn Source>> {
@@ -102,8 +108,7 @@ impl TaskContext {
 
     /// On the worker whose Flight service is at `stager`, or else on this one.
     pub fn stage(&self, stager: &Option<String>, destination: Destination) -> Result<Box<dyn Stage>> {
-        let (job, location) = (self.job.name.clone(), self.job.target.clone());
-        let request = StageRequest { job, location, run: self.run.id, destination };
+        let request = StageRequest { target: self.target_address(), destination };
         match stager {
             Some(address) => self.worker.stagers.open(address, &request, &self.cancel),
             None => stage::open(&self.worker, request, &self.cancel),

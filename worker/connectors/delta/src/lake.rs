@@ -5,6 +5,7 @@ use std::sync::{Arc, Mutex};
 
 use arrow::array::ArrayRef;
 use delta_kernel::Version;
+use lakeferry_common::column_names::{match_columns, name_columns};
 use lakeferry_common::ids::{Digest, JobName, RunId};
 use lakeferry_common::json::Opaque;
 use lakeferry_common::schema::{Column, TableName};
@@ -15,7 +16,7 @@ use lakeferry_common::target::{
     TargetConfig, TargetTable, Write,
 };
 use lakeferry_common::{Error, Result, lock};
-use lakeferry_storage::Folder;
+use lakeferry_storage::{Folder, OWN_FOLDER, RunNote};
 use percent_encoding::percent_decode_str;
 
 use crate::cleanup::{self, Committed};
@@ -23,7 +24,6 @@ use crate::commit::{Request, Work};
 use crate::definition::properties;
 use crate::layout::Layout;
 use crate::marker::Record;
-use crate::run_note::RunNote;
 use crate::stage::DeltaStage;
 use crate::table::Table;
 use crate::{features, fetch, marker, names, types};
@@ -40,7 +40,10 @@ pub struct Lake {
 }
 
 impl Lake {
-    pub fn open(TargetConfig { location, job }: TargetConfig) -> Result<Self> {
+    pub fn open(TargetConfig { location, job, warehouse, .. }: TargetConfig) -> Result<Self> {
+        if let Some(option) = warehouse.first_given() {
+            return Err(Error::usage(format!("{option} is for a SQL warehouse, and this target is a lake")));
+        }
         let resolved = location()?;
         let root = open_root(&resolved)?;
         Ok(Self {
@@ -113,8 +116,8 @@ impl Target for Lake {
         let record = table.map_or(Ok(None), |table| marker::read(table, &self.job))?;
         let record = record.zip(table).map(|(record, table)| record.still_true_of(table)).transpose()?;
         let names = match table.filter(|_| !matches!(write, Write::Replace | Write::Change)) {
-            Some(table) => names::match_columns(columns, table.fields()),
-            None => names::name_columns(columns),
+            Some(table) => match_columns(columns, table.fields().map(|field| field.name.as_str())),
+            None => name_columns(columns),
         };
         let named: Vec<_> = names.iter().zip(columns).map(|(name, from)| Column::new(name, from.ty.clone())).collect();
         let layout = Layout::plan(&named, table, write, settings, record.as_ref())?;
@@ -165,7 +168,7 @@ impl Target for Lake {
     }
 
     fn shelf(&self, name: &str) -> Result<Arc<dyn Shelf>> {
-        Ok(Arc::new(self.root()?.child(names::OWN_FOLDER).child(self.job.as_str()).child(name)))
+        Ok(Arc::new(self.root()?.child(OWN_FOLDER).child(self.job.as_str()).child(name)))
     }
 
     fn maintain(&self, table: &TableName, allowance: Allowance<'_>) -> Result<()> {
@@ -194,8 +197,6 @@ impl Target for Lake {
 
     fn jobs(&self, tables: &[TableName]) -> Result<Vec<JobName>> {
         let mut jobs = self.run_note()?.jobs()?;
-        let files = self.root()?.child(names::OWN_FOLDER).walk()?;
-        jobs.extend(files.iter().filter_map(|file| file.entry.name.split_once('/')?.0.parse().ok()));
         for table in tables {
             if jobs.contains(&self.job) {
                 break;

@@ -2,6 +2,7 @@
 
 use delta_kernel::schema::{ColumnMetadataKey, DataType, StructField};
 use delta_kernel::table_features::ColumnMappingMode;
+use lakeferry_common::column_names;
 use lakeferry_common::ids::Digest;
 use lakeferry_common::schema::{Column, ColumnType};
 use lakeferry_common::target::{Origin, TableSettings, Write};
@@ -12,7 +13,7 @@ use crate::definition::properties::{self, MAPPING_MODE};
 use crate::marker::{self, Record};
 use crate::rows::{Shape, ShapeColumn};
 use crate::table::Table;
-use crate::{features, names, types};
+use crate::{features, types};
 
 /// It follows from the names, the settings and the table alone. So a commit plans it again to see whether
 /// the table has changed, and a resumed `Replace` gets the layout of the files that it already has.
@@ -97,7 +98,8 @@ impl Layout {
     /// Under column mapping, a column keeps its name in files whatever it is called, and a new one gets a new name.
     pub fn altered(table: &Table, columns: &[(Column, Origin)]) -> Result<Self> {
         check_not_empty(columns)?;
-        let is_awkward = |(new, _): &(Column, _)| table.field(&new.name).is_none() && names::needs_mapping(&new.name);
+        let is_awkward =
+            |(new, _): &(Column, _)| table.field(&new.name).is_none() && column_names::needs_mapping(&new.name);
         let (present, mut last_id) = present(table, columns.iter().any(is_awkward));
         // Were two columns to come from one, only the first would be it.
         let heir = |old: &str| columns.iter().position(|(_, from)| matches!(from, Origin::Column(it) if it == old));
@@ -206,7 +208,7 @@ fn to_add(names: &[&str], table: &Table, settings: &TableSettings) -> Result<Vec
 }
 
 fn turns_mapping_on(names: &[&str], table: &Table, settings: &TableSettings) -> Result<bool> {
-    let awkward = names.iter().find(|name| table.field(name).is_none() && names::needs_mapping(name));
+    let awkward = names.iter().find(|name| table.field(name).is_none() && column_names::needs_mapping(name));
     let is_asked = properties::asks_for_mapping(settings);
     if table.mapping_mode() != ColumnMappingMode::None || (awkward.is_none() && !is_asked) {
         return Ok(false);
@@ -231,7 +233,10 @@ fn turns_mapping_on(names: &[&str], table: &Table, settings: &TableSettings) -> 
 /// A table that has column mapping keeps it, and its columns keep their ids.
 fn to_replace(names: &[&str], table: Option<&Table>, settings: &TableSettings) -> Vec<StoredColumn> {
     let mapped = table.filter(|table| table.mapping_mode() != ColumnMappingMode::None);
-    if mapped.is_none() && !properties::asks_for_mapping(settings) && !names.iter().any(|it| names::needs_mapping(it)) {
+    if mapped.is_none()
+        && !properties::asks_for_mapping(settings)
+        && !names.iter().any(|it| column_names::needs_mapping(it))
+    {
         return names.iter().map(|name| StoredColumn::nullable(*name, None)).collect();
     }
     let mut last_id = table.map_or(0, Table::max_column_id);

@@ -22,7 +22,6 @@ mod matching;
 mod names;
 mod parallel;
 mod rows;
-mod run_note;
 mod stage;
 mod staged_name;
 mod table;

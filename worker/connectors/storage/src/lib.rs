@@ -9,6 +9,7 @@ mod location;
 mod parquet_file;
 mod reader;
 mod repeats;
+mod run_note;
 mod shelf;
 mod sink;
 mod tree;
@@ -17,6 +18,7 @@ mod writer;
 
 pub use folder::{Entry, Folder, Partial, Stamp};
 pub use reader::ParquetReader;
+pub use run_note::{OWN_FOLDER, RunNote, running_jobs};
 pub use tree::StoredFile;
 pub use writer::{ParquetWriter, WrittenFile};
 

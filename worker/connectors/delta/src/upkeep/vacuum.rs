@@ -13,7 +13,6 @@ use super::references::References;
 use super::{UNCOMMITTED_GRACE, ago, compaction, load, markers, refusal, unknown_feature};
 use crate::names::LOG_FOLDER;
 use crate::rows::vectors;
-use crate::run_note;
 use crate::staged_name::{self, StagedNames, last_step};
 use crate::table::{DEFAULT_FILE_RETENTION, Table};
 
@@ -38,7 +37,7 @@ pub fn vacuum(folder: &Folder, retain: Option<Duration>, dry_run: bool, cancel: 
     // Files come first, then runs, then the log. So a file that was committed after the listing is
     // known to be live, or else its job is known to be running.
     let listed = folder.walk()?;
-    let running = run_note::running_jobs(&folder.parent().parent());
+    let running = lakeferry_storage::running_jobs(&folder.parent().parent());
     let table = load(folder)?;
     if let Some(feature) = unknown_feature(&table) {
         return Err(refusal(&table, &feature, "vacuum"));

@@ -34,7 +34,8 @@ pub fn enter_runtime() -> EnterGuard<'static> {
 
 pub fn open(root: &Path, job: &str) -> Result<Arc<dyn Target>> {
     let location = root.to_str().unwrap().to_owned();
-    lakeferry_delta::open(TargetConfig { location: Arc::new(move || Ok(location.clone())), job: job.parse().unwrap() })
+    let (location, job) = (Arc::new(move || Ok(location.clone())), job.parse().unwrap());
+    lakeferry_delta::open(TargetConfig { location, job, warehouse: Default::default(), stage: None })
 }
 
 /// From `"name type"` pairs, the name ending at the last space.

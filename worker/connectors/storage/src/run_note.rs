@@ -2,10 +2,12 @@
 
 use lakeferry_common::ids::{Digest, JobName, RunId};
 use lakeferry_common::{Error, Result, json};
-use lakeferry_storage::Folder;
 use serde::{Deserialize, Serialize};
 
-use crate::names::OWN_FOLDER;
+use crate::Folder;
+
+/// Under a root: what jobs keep there, beside any tables.
+pub const OWN_FOLDER: &str = "_lakeferry";
 
 const FORMAT: u32 = 1;
 
@@ -68,13 +70,15 @@ impl<'a> RunNote<'a> {
         json::decode(&bytes).map(Some)
     }
 
-    /// All that have a note. This job's counts even if it is damaged.
+    /// All that have a note or a folder. This job's note counts even if it is damaged.
     pub fn jobs(&self) -> Result<Vec<JobName>> {
         let job = |name: &str| match name.starts_with(&self.prefix) {
             true => Some(self.job.clone()),
             false => Some(self.read(name).ok()??.job),
         };
-        Ok(self.folder.list()?.iter().filter_map(|entry| job(&entry.name)).collect())
+        let mut jobs: Vec<_> = self.folder.list()?.iter().filter_map(|entry| job(&entry.name)).collect();
+        jobs.extend(self.folder.walk()?.iter().filter_map(|file| file.entry.name.split_once('/')?.0.parse().ok()));
+        Ok(jobs)
     }
 
     /// Also removes any half-written note that a killed process left.
