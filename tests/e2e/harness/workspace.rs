@@ -50,6 +50,10 @@ pub enum Fault {
     HeldBack,
     /// A link to a statement's result answers 403.
     ExpiredLink,
+    /// A download of a statement's result waits until [`Workspace::release`].
+    HeldDownload,
+    /// A request for a chunk finds its statement `CLOSED`: it answers 404, and so do all later ones.
+    ResultGone,
     /// A result has half of its rows, and says that it is truncated.
     Truncated,
     /// A result comes in chunks of so many rows.
@@ -98,6 +102,8 @@ impl From<Fault> for Injection {
             Fault::LostReply => json!({"kind": "lost_reply"}),
             Fault::HeldBack => json!({"kind": "held_back"}),
             Fault::ExpiredLink => json!({"kind": "expired_link"}),
+            Fault::HeldDownload => json!({"kind": "held_download"}),
+            Fault::ResultGone => json!({"kind": "result_gone"}),
             Fault::Truncated => json!({"kind": "truncated"}),
             Fault::SmallChunks(rows) => json!({"kind": "small_chunks", "rows": rows}),
         })
@@ -175,12 +181,12 @@ impl Workspace {
         self.ask("faults_left", json!({}))
     }
 
-    /// The statements that [`Fault::HeldBack`] is holding.
+    /// The statements that are held back, or whose downloads are.
     pub fn held(&self) -> Vec<String> {
         self.ask("held", json!({}))
     }
 
-    /// Executes the held statements, and returns when they have ended.
+    /// Lets go of all that is held, and returns when the held statements have ended.
     pub fn release(&self) {
         self.ask("release", json!({}))
     }

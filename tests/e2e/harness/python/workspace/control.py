@@ -16,7 +16,7 @@ def credentials(tenant: Tenant) -> dict[str, str]:
 
 def handle(tenant: Tenant, action: str, body: dict[str, Any]) -> Any:
     session, statements = Session(tenant.store, tenant.catalog), list(tenant.statements.values())
-    held = [each for each in statements if each.held and not each.released.is_set()]
+    held = [each for each in tenant.holds if not each.released.is_set()]
     try:
         match action:
             case "sql":
@@ -34,7 +34,7 @@ def handle(tenant: Tenant, action: str, body: dict[str, Any]) -> Any:
             case "cancelled":
                 return [each.sql for each in statements if each.cancelled.is_set()]
             case "held":
-                return [each.sql for each in held]
+                return [each.subject for each in held]
             case "most_concurrent":
                 return tenant.most_concurrent
             case "tokens_issued":
@@ -44,9 +44,10 @@ def handle(tenant: Tenant, action: str, body: dict[str, Any]) -> Any:
             case "inject":
                 return tenant.faults.append(Fault(**body))
             case "release":
-                for statement in held:
-                    statement.released.set()
-                    statement.ended.wait()
+                for hold in held:
+                    hold.released.set()
+                    if hold.ended:
+                        hold.ended.wait()
                 return None
     except SqlError as error:
         raise Rejected(400, "BAD_REQUEST", str(error)) from None

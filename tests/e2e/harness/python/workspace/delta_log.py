@@ -16,6 +16,8 @@ from .errors import SqlError
 from .lexer import quote
 
 Action = dict[str, Any]
+# Before the name of a property that Sail must not see.
+HIDDEN = "standIn."
 
 
 def now() -> int:
@@ -36,7 +38,14 @@ class Snapshot:
 
     @property
     def properties(self) -> dict[str, str]:
-        return dict(self.metadata.get("configuration", {}))
+        return {key.removeprefix(HIDDEN): value for key, value in self.metadata.get("configuration", {}).items()}
+
+    @property
+    def row_count(self) -> int:
+        def live(add: Action) -> int:
+            return json.loads(add["stats"])["numRecords"] - (add.get("deletionVector") or {}).get("cardinality", 0)
+
+        return sum(map(live, self.files.values()))
 
     def after(self, actions: list[Action]) -> "Snapshot":
         def every(kind: str) -> list[Action]:

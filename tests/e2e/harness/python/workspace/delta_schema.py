@@ -6,12 +6,13 @@ import uuid
 
 from . import datatypes
 from .datatypes import Field
-from .delta_log import Action, Snapshot, now
+from .delta_log import HIDDEN, Action, Snapshot, now
 from .errors import SqlError
 
 MAPPING = "delta.columnMapping.mode"
 MAX_ID = "delta.columnMapping.maxColumnId"
 PHYSICAL_NAME = "delta.columnMapping.physicalName"
+CHANGE_FEED = "delta.enableChangeDataFeed"
 FEATURE = "delta.feature."
 READER_FEATURES = {"columnMapping", "timestampNtz", "deletionVectors", "typeWidening"}
 
@@ -44,6 +45,9 @@ def define(old: Snapshot, fields: list[Field], partitions: list[str], properties
     wanted |= {"timestampNtz"} if has_ntz(fields) else set()
     unstored = (FEATURE, "delta.minReaderVersion", "delta.minWriterVersion")
     properties = {key: value for key, value in properties.items() if not key.startswith(unstored)}
+    if CHANGE_FEED in properties:
+        # Sail refuses to change a table that has it.
+        properties[HIDDEN + CHANGE_FEED] = properties.pop(CHANGE_FEED)
     if mapped:
         wanted.add("columnMapping")
         properties[MAX_ID] = str(_map_columns(fields, int(old.properties.get(MAX_ID, 0))))

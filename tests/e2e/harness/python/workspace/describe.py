@@ -6,7 +6,7 @@ from typing import Any
 import pyarrow as pa
 
 from . import datatypes, delta_schema
-from .catalog import Session, View
+from .catalog import Name, Session, Table, View
 from .lexer import Cursor
 
 
@@ -78,8 +78,17 @@ def schemas(session: Session, cursor: Cursor) -> pa.Table:
 
 
 def tables(session: Session, cursor: Cursor) -> pa.Table:
+    rows = [(*name[1:], False) for name in _relations_in(session, cursor)]
+    return datatypes.table_of("database STRING, tableName STRING, isTemporary BOOLEAN", rows)
+
+
+def views(session: Session, cursor: Cursor) -> pa.Table:
+    rows = [(*name[1:], False) for name, each in _relations_in(session, cursor).items() if isinstance(each, View)]
+    return datatypes.table_of("namespace STRING, viewName STRING, isTemporary BOOLEAN", rows)
+
+
+def _relations_in(session: Session, cursor: Cursor) -> dict[Name, Table | View]:
     schema = session.qualify(cursor.name() if cursor.takes("IN") or cursor.takes("FROM") else [], 2)
     cursor.finish()
     session.need_schema(schema)
-    rows = [(*name[1:], False) for name in sorted(session.store.relations) if name[:2] == schema]
-    return datatypes.table_of("database STRING, tableName STRING, isTemporary BOOLEAN", rows)
+    return {name: each for name, each in sorted(session.store.relations.copy().items()) if name[:2] == schema}

@@ -20,13 +20,16 @@ def change(session: Session, cursor: Cursor) -> pa.Table:
     name = session.qualify(cursor.name())
     with session.store.lock(name):
         log = session.table(name).log
-        before = log.latest().version
-        result = rewrite.query(session, cursor.sql)
+        before = log.latest()
+        rewrite.query(session, cursor.sql)
         after = log.latest()
+    metrics = after.commit["operationMetrics"] if after.version > before.version else {}
     if cursor.tokens[0][0].upper() != "MERGE":
-        return counts(affected=result[0][0].as_py() if len(result) else 0)
-    metrics = after.commit["operationMetrics"] if after.version > before else {}
+        return counts(affected=int(metrics.get("numUpdatedRows", 0)) + int(metrics.get("numDeletedRows", 0)))
     done = {what: int(metrics.get(f"numTargetRows{what.title()}", 0)) for what in ("updated", "deleted", "inserted")}
+    if done["deleted"]:
+        # Sail counts a deleted row once for each source row that matched it.
+        done["deleted"] = before.row_count + done["inserted"] - after.row_count
     return counts(affected=sum(done.values()), **done)
 
 
@@ -103,6 +106,7 @@ def copy_into(session: Session, cursor: Cursor) -> pa.Table:
     cursor.expect(") FILEFORMAT =" if nested else "FILEFORMAT =")
     file_format = cursor.identifier()
     listed = cursor.list_of(cursor.string) if cursor.takes("FILES =") else []
+    pattern = cursor.string() if not listed and cursor.takes("PATTERN =") else ""
     if cursor.takes("FORMAT_OPTIONS"):
         cursor.properties()
     force = cursor.takes("COPY_OPTIONS") and cursor.properties().get("force") == "true"
@@ -111,7 +115,7 @@ def copy_into(session: Session, cursor: Cursor) -> pa.Table:
         raise SqlError("COPY_INTO_TOO_MANY_FILES", f"FILES takes at most {MOST_COPIED_FILES} names.")
     with session.store.lock(name):
         table, loaded = session.table(name), 0
-        folder, files = staged.matching(session, f"{path.rstrip('/')}/{{{','.join(listed)}}}" if listed else path)
+        folder, files = _files_to_copy(session, path, "{" + ",".join(listed) + "}" if listed else pattern)
         if missing := set(listed) - set(files):
             raise SqlError("PATH_NOT_FOUND", f"Path does not exist: {path}/{min(missing)}.")
         if files := [file for file in files if force or f"{folder}/{file}" not in table.copied_files]:
@@ -123,6 +127,14 @@ def copy_into(session: Session, cursor: Cursor) -> pa.Table:
             table.copied_files.update(f"{folder}/{file}" for file in files)
             loaded = len(rows)
     return counts(affected=loaded, inserted=loaded).append_column("num_skipped_corrupt_files", [[0]])
+
+
+def _files_to_copy(session: Session, path: str, pattern: str) -> tuple[str, list[str]]:
+    """The folder must exist, but a pattern that matches nothing in it loads nothing."""
+    try:
+        return staged.matching(session, f"{path.rstrip('/')}/{pattern}")
+    except SqlError:
+        return staged.matching(session, path)[0], []
 
 
 def _check_same_types(snapshot: Snapshot, rows: pa.Table) -> None:

@@ -42,7 +42,7 @@ def run(sql: str) -> pa.Table:
     try:
         table = _spark.sql(sql).toArrow()
     except PySparkException as error:
-        message = str(error)
+        message = re.sub(r"^\[DELTA_NOT_NULL\w+\] ", "", str(error))
         known = (name for pattern, name in ERROR_CLASSES.items() if re.search(pattern, message))
         raise SqlError(next(known, "SAIL_ERROR"), message) from None
     columns = [column.cast(datatypes.to_arrow(datatypes.from_arrow(column.type))) for column in table.columns]

@@ -33,6 +33,7 @@ KINDS: dict[str, Callable[[Session, Cursor], pa.Table | None]] = {
     "SHOW SCHEMAS": describe.schemas,
     "SHOW TABLES": describe.tables,
     "SHOW TBLPROPERTIES": describe.properties,
+    "SHOW VIEWS": describe.views,
     "TRUNCATE TABLE": dml.truncate,
     "UPDATE": dml.change,
 }

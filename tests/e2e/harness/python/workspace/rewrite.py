@@ -3,11 +3,13 @@
 The rest of the text reaches Sail as it was written.
 """
 
+import re
+
 import pyarrow as pa
 import sqlglot
 from sqlglot import exp
 
-from . import describe, engine, information_schema, staged
+from . import change_feed, describe, engine, information_schema, staged
 from .catalog import Session, View
 from .errors import SqlError
 from .lexer import Cursor, literal, quote, splice
@@ -36,7 +38,7 @@ def parse(sql: str) -> exp.Expression:
     try:
         tree = sqlglot.parse_one(sql, dialect="databricks")
     except sqlglot.errors.SqlglotError as error:
-        raise SqlError("PARSE_SYNTAX_ERROR", f"Syntax error: {error}") from None
+        raise SqlError("PARSE_SYNTAX_ERROR", re.sub(r"\x1b\[\d+m", "", f"Syntax error: {error}")) from None
     if not isinstance(tree, exp.Query | exp.Values | exp.Merge | exp.Update | exp.Delete):
         raise SqlError("PARSE_SYNTAX_ERROR", f"Syntax error, or a statement that the stand-in lacks: {sql[:200]}")
     return tree
@@ -75,6 +77,8 @@ def _replace_calls(session: Session, sql: str) -> str:
             text = literal(session.schema)
         elif word == "READ_FILES" and cursor.takes("("):
             text = _read_files(session, cursor)
+        elif word == "TABLE_CHANGES" and cursor.takes("("):
+            text = _table_changes(session, cursor)
         elif word == "(" and cursor.takes("DESCRIBE HISTORY"):
             text = RESOLVED + session.store.as_sql(describe.history(session, Cursor(cursor.until(")"))))
             cursor.expect(")")
@@ -82,6 +86,14 @@ def _replace_calls(session: Session, sql: str) -> str:
             continue
         edits.append((start, cursor.end, text))
     return splice(sql[: cursor.end] if cursor.tokens else sql, edits)
+
+
+def _table_changes(session: Session, cursor: Cursor) -> str:
+    table = session.table(session.qualify(Cursor(cursor.string()).name()))
+    cursor.expect(",")
+    first, last = cursor.number(), cursor.number() if cursor.takes(",") else None
+    cursor.expect(")")
+    return RESOLVED + session.store.as_sql(change_feed.read(table, first, last))
 
 
 def _read_files(session: Session, cursor: Cursor) -> str:

@@ -18,8 +18,6 @@ class Statement:
         self.sql: str = request["statement"]
         self.status: dict[str, Any] = {"state": "PENDING"}
         self.result: Result | None = None
-        self.held = False
-        self.released = threading.Event()
         self.cancelled = threading.Event()
         self.ended = threading.Event()
         self._tenant, self._request = tenant, request
@@ -42,9 +40,7 @@ class Statement:
             return "CANCELED"
         # From here on, a cancellation loses the race.
         self.status = {"state": "RUNNING"}
-        if tenant.fault("held_back", self.sql):
-            self.held = True
-            self.released.wait()
+        tenant.hold("held_back", self.sql, self.ended)
         if tenant.fault("write_conflict", self.sql):
             message = "ConcurrentAppendException: Files were added to the table by a concurrent update."
             raise SqlError("DELTA_CONCURRENT_APPEND", message)

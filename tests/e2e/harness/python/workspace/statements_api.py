@@ -26,7 +26,12 @@ def handle(tenant: Tenant, request: Request) -> Reply:
         case "GET", [id_]:
             return json_reply(_describe(tenant, request, _find(tenant, id_)))
         case "GET", [id_, "result", "chunks", index] if index.isdigit():
-            return json_reply(_chunk(tenant, request, _find(tenant, id_), int(index)))
+            statement = _find(tenant, id_)
+            if tenant.fault("result_gone", statement.sql):
+                statement.status = {"state": "CLOSED"}
+            if statement.status["state"] == "CLOSED":
+                raise not_found(f"The result of the statement {id_} is no longer available.")
+            return json_reply(_chunk(tenant, request, statement, int(index)))
         case "POST", [id_, "cancel"]:
             _find(tenant, id_).cancelled.set()
             return json_reply({})
@@ -46,6 +51,7 @@ def download(tenant: Tenant, request: Request, id_: str, index: int) -> Reply:
         return refusal(403, "SignatureDoesNotMatch", "A signed header is missing")
     if float(request.query.get("expires", 0)) < time.time() or not statement.result:
         return refusal(403, "AccessDenied", "Request has expired")
+    tenant.hold("held_download", statement.sql)
     return Reply(200, statement.result.contents[index])
 
 

@@ -23,6 +23,13 @@ class Fault:
     rows: int = 1
 
 
+@dataclass
+class Hold:
+    subject: str
+    released: threading.Event
+    ended: threading.Event | None
+
+
 class Tenant:
     def __init__(self, catalog: str, folder: Path) -> None:
         self.catalog = catalog
@@ -35,6 +42,7 @@ class Tenant:
         self.oauth_tokens: dict[str, bool] = {}
         self.statements: dict[str, Statement] = {}
         self.faults: list[Fault] = []
+        self.holds: list[Hold] = []
         self.most_concurrent = 0
         self._lock = threading.Lock()
 
@@ -49,6 +57,12 @@ class Tenant:
                     fault.times -= 1
                     return fault
         return None
+
+    def hold(self, kind: str, subject: str, ended: threading.Event | None = None) -> None:
+        """Waits for the test's release, if such a fault applies. The release in turn waits for `ended`."""
+        if self.fault(kind, subject):
+            self.holds.append(hold := Hold(subject, threading.Event(), ended))
+            hold.released.wait()
 
     def record(self, statement: "Statement") -> None:
         with self._lock:
