@@ -20,11 +20,11 @@ pub struct Location(String);
 pub type TypedSecrets = BTreeMap<String, String>;
 
 static REFERENCE: LazyLock<Regex> = LazyLock::new(|| regex(r"\$\{([^}]*)\}"));
-static SECRET_OPTION: LazyLock<Regex> = LazyLock::new(|| {
-    regex(
-        r"(?i-u)[?&; ][a-z_.]*(?:password|passwd|pwd|secret|token|sig|(?:access|account|master|sas)_?key)(?:_?key)?=((?u:[^&])+)",
-    )
-});
+const SECRET_NAME: &str =
+    r"[a-z0-9_.]*(?:password|passwd|passphrase|pwd|secret|token|sig|(?:access|account|master|sas)_?key)(?:_?key)?";
+static SECRET_OPTION: LazyLock<Regex> = LazyLock::new(|| regex(&format!(r"(?i-u)[?&; ]{SECRET_NAME}=((?u:[^&])+)")));
+static SECRET_PROPERTY: LazyLock<Regex> = LazyLock::new(|| regex(&format!(r"(?i-u);\s*{SECRET_NAME}\s*=((?u:[^;])+)")));
+static JDBC_ADDRESS: LazyLock<Regex> = LazyLock::new(|| regex(r"(?i-u)jdbc:[a-z]+://(?u:[^;?@])*;"));
 
 fn regex(pattern: &str) -> Regex {
     Regex::new(pattern).expect("a valid pattern")
@@ -34,9 +34,11 @@ impl Location {
     /// Swaps each literal secret in `text` for a reference whose name starts with `label`.
     pub fn without_secrets(text: &str, label: &str) -> (Self, TypedSecrets) {
         let mut secrets = TypedSecrets::new();
+        let is_jdbc = properties_start(text).is_some();
         let location = replace_secrets(text, |secret| {
             let reference = format!("typed:{label}-{}", secrets.len() + 1);
-            secrets.insert(reference.clone(), percent_decode_str(secret).decode_utf8_lossy().into_owned());
+            let value = if is_jdbc { secret.into() } else { percent_decode_str(secret).decode_utf8_lossy() };
+            secrets.insert(reference.clone(), value.into_owned());
             format!("${{{reference}}}")
         });
         (Self(location), secrets)
@@ -52,17 +54,21 @@ impl Location {
     }
 
     /// Fills in each reference that `lookup` has a value for. A value that stands for a URL's user,
-    /// password or option is percent-encoded, so any password works as it is.
+    /// password or option is percent-encoded, so any password works as it is. In a JDBC property only
+    /// `%` and `;` are, and [`property_value`] undoes that.
     pub fn resolve(&self, mut lookup: impl FnMut(&str) -> Result<Option<String>>) -> Result<String> {
         let text = &self.0;
         let credentials = credentials(text).unwrap_or_default();
         let options_start = text.find("://").and(text[credentials.end..].find('?')).map(|at| at + credentials.end);
+        let properties_start = properties_start(text);
         let (mut resolved, mut copied) = (String::new(), 0);
         for found in REFERENCE.captures_iter(text) {
             let at = found.get_match().range();
             let Some(value) = lookup(&found[1])? else { continue };
             resolved.push_str(&text[copied..at.start]);
-            if credentials.contains(&at.start) || options_start.is_some_and(|start| at.start > start) {
+            if properties_start.is_some_and(|start| at.start > start) {
+                resolved.push_str(&value.replace('%', "%25").replace(';', "%3B"));
+            } else if credentials.contains(&at.start) || options_start.is_some_and(|start| at.start > start) {
                 resolved.extend(utf8_percent_encode(&value, NON_ALPHANUMERIC));
             } else {
                 resolved.push_str(&value);
@@ -84,14 +90,29 @@ pub fn redact(text: &str) -> String {
     replace_secrets(text, |_| "***".to_owned())
 }
 
+/// What a property of a resolved JDBC URL says. Drivers take any other `%` as it is.
+pub fn property_value(written: &str) -> String {
+    written.replace("%3B", ";").replace("%25", "%")
+}
+
+/// The `;` at which a JDBC URL's properties start. Each ends at the next, and may hold `&`, `?` and `@`.
+fn properties_start(text: &str) -> Option<usize> {
+    JDBC_ADDRESS.find(&mask_references(text)).map(|address| address.end() - 1)
+}
+
 /// Rewrites each literal secret. References among or in place of them stay as they are.
 fn replace_secrets(text: &str, mut replace: impl FnMut(&str) -> String) -> String {
     let masked = mask_references(text);
     let password = credentials(text).and_then(|at| Some(at.start + masked[at.clone()].find(':')? + 1..at.end));
     let rest = password.as_ref().map_or(0, |password| password.end);
-    let options = SECRET_OPTION.captures_iter(&masked[rest..]).filter_map(|found| found.get(1));
+    let properties = properties_start(text).unwrap_or(text.len()).max(rest);
+    let values = |pattern: &Regex, within: Range<usize>| -> Vec<_> {
+        let found = pattern.captures_iter(&masked[within.clone()]).filter_map(|found| found.get(1));
+        found.map(|value| within.start + value.start()..within.start + value.end()).collect()
+    };
+    let options = [values(&SECRET_OPTION, rest..properties), values(&SECRET_PROPERTY, properties..text.len())];
     let (mut result, mut copied) = (String::new(), 0);
-    for secret in password.into_iter().chain(options.map(|found| rest + found.start()..rest + found.end())) {
+    for secret in password.into_iter().chain(options.concat()) {
         let references = REFERENCE.find_iter(&text[secret.clone()]).map(|found| found.range());
         let mut start = secret.start;
         for reference in references.chain(std::iter::once(secret.len()..secret.len())) {
@@ -109,7 +130,7 @@ fn replace_secrets(text: &str, mut replace: impl FnMut(&str) -> String) -> Strin
 /// A URL's `user:password`. People paste passwords with `@`, `/` and `?` in them, so this errs
 /// towards taking too much.
 fn credentials(text: &str) -> Option<Range<usize>> {
-    let masked = mask_references(text);
+    let masked = mask_references(&text[..properties_start(text).unwrap_or(text.len())]);
     let start = masked.find("://")? + 3;
     let rest = &masked[start..];
     let before_options = rest.split('?').next().unwrap_or(rest);
@@ -152,6 +173,14 @@ mod tests {
     }
 
     #[test]
+    fn a_secret_in_a_jdbc_url_ends_at_a_semicolon() {
+        for name in ["PWD", "OAuth2Secret", "Auth_AccessToken", "ProxyPWD", " cfproxypwd "] {
+            let url = |secret: &str| format!("jdbc:databricks://h:443/d;UID=a@b;{name}={secret};httpPath=/sql?o=1");
+            assert_eq!(stored(&url("x&y@z")), url("${typed:s-1}"));
+        }
+    }
+
+    #[test]
     fn other_locations_stay_as_they_are() {
         for text in [
             "postgres://u:${PW}@h/d",
@@ -182,6 +211,14 @@ mod tests {
             prop_assert_eq!(location.as_str(), "postgres://u:${typed:s-1}@h/d");
             let resolved = location.resolve(|name| Ok(secrets.get(name).cloned())).unwrap();
             prop_assert_eq!(resolved, format!("postgres://u:{}@h/d", utf8_percent_encode(&password, NON_ALPHANUMERIC)));
+        }
+
+        #[test]
+        fn a_jdbc_property_comes_back_as_it_was(typed in "([a&@?=]|%|25|3B){1,8}", set in "([a;&]|%|25|3B){1,8}") {
+            let (location, secrets) = Location::without_secrets(&format!("jdbc:x://h:1;PWD={typed};UID=${{U}}"), "s");
+            let resolved = location.resolve(|name| Ok(Some(secrets.get(name).unwrap_or(&set).clone()))).unwrap();
+            let properties: Vec<_> = resolved.split(';').skip(1).map(property_value).collect();
+            prop_assert_eq!(properties, [format!("PWD={typed}"), format!("UID={set}")]);
         }
 
         #[test]

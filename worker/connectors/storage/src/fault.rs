@@ -33,6 +33,9 @@ impl Secrets {
 
 /// `error` is object_store's or the system's, or wraps one. Any other fails for good, in its own words.
 pub fn classify(error: &(dyn StdError + 'static), secrets: &Secrets) -> Error {
+    if let Some(classified) = cause::<Error>(error) {
+        return classified.clone();
+    }
     let text = with_causes(error);
     let (kind, message) = if asked_for_instance_credentials(&text) {
         let message = "no credentials are set, and the cloud's metadata service gave none: set the store's \

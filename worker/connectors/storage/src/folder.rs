@@ -16,7 +16,7 @@ use url::Url;
 
 use crate::fault::{classify, is_missing_object};
 use crate::location::{self, Store};
-use crate::{block_on, local};
+use crate::{Mount, block_on, local};
 
 pub(crate) const REQUESTS_AT_ONCE: usize = 16;
 
@@ -78,6 +78,12 @@ impl Folder {
             .pop_if_empty()
             .push("");
         Ok(Self { store: Arc::new(store), url })
+    }
+
+    /// The top of a connector's own store. It and its children display as plain paths.
+    pub fn mounted(mount: Arc<dyn Mount>) -> Self {
+        let store = Store { client: mount.clone(), secrets: Default::default(), mount: Some(mount) };
+        Self { store: Arc::new(store), url: Url::parse("mount:/").expect("a valid URL") }
     }
 
     /// `name` is plain text, and one step of a path.
@@ -217,6 +223,8 @@ impl Folder {
         if let Some(directory) = self.directory() {
             // Fails when it has files or does not exist, and both are fine.
             let _ = std::fs::remove_dir(directory);
+        } else if let (Some(mount), Ok(path)) = (&self.store.mount, self.path("")) {
+            mount.remove_if_empty(&path);
         }
     }
 
@@ -244,7 +252,8 @@ impl Folder {
 
 impl Display for Folder {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let bucket = if self.is_local() { "" } else { &self.url[..url::Position::BeforePath] };
+        let is_path = self.is_local() || self.store.mount.is_some();
+        let bucket = if is_path { "" } else { &self.url[..url::Position::BeforePath] };
         write!(f, "{bucket}{}", self.decoded_path().trim_end_matches('/'))
     }
 }

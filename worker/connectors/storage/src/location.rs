@@ -14,11 +14,14 @@ use object_store::{ObjectStore, RetryConfig};
 use percent_encoding::percent_decode_str;
 use url::Url;
 
+use crate::Mount;
 use crate::fault::Secrets;
 
 pub struct Store {
     pub client: Arc<dyn ObjectStore>,
     pub secrets: Secrets,
+    /// The same client, if a connector brought it.
+    pub mount: Option<Arc<dyn Mount>>,
 }
 
 /// Returns the store, and the location's URL without its options. Connects to nothing.
@@ -30,9 +33,11 @@ pub fn open(location: &str) -> Result<(Store, Url)> {
     // Other clients' retries run for minutes. The worker retries whole tasks, and can be stopped.
     let retry = RetryConfig { max_retries: 4, retry_timeout: Duration::from_secs(8), ..RetryConfig::default() };
     let store = match url.scheme() {
-        "file" if query.is_empty() => {
-            Store { client: Arc::new(LocalFileSystem::new().with_fsync(true)), secrets: Secrets::default() }
-        }
+        "file" if query.is_empty() => Store {
+            client: Arc::new(LocalFileSystem::new().with_fsync(true)),
+            secrets: Secrets::default(),
+            mount: None,
+        },
         "file" => return Err(Error::usage("a file:// location takes no options")),
         "s3" | "s3a" => {
             let builder = AmazonS3Builder::new().with_url(url.as_str()).with_retry(retry);
@@ -125,7 +130,7 @@ impl<Key: FromStr + AsRef<str>> Settings<Key> {
         self.refuse_unallowed_http()?;
         let secrets = Secrets::among(self.values.iter().map(|(key, value)| (key.as_ref(), value.as_str())));
         match build(self.values.into_iter()) {
-            Ok(client) => Ok(Store { client: Arc::new(client), secrets }),
+            Ok(client) => Ok(Store { client: Arc::new(client), secrets, mount: None }),
             Err(error) => Err(Error::usage(secrets.hide(format!("the storage settings are wrong: {error}")))),
         }
     }
