@@ -6,6 +6,7 @@ mod cluster;
 mod commands;
 mod conformance;
 mod cursors;
+mod databricks;
 mod delta;
 mod evolution;
 mod filters;

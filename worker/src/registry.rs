@@ -29,11 +29,18 @@ const SOURCES: &[Connector<OpenSource>] = &[
     Connector { schemes: &["sqlite"], identify: |location| Ok(location.to_owned()), open: lakeferry_sqlite::open },
 ];
 
-const TARGETS: &[Connector<OpenTarget>] = &[Connector {
-    schemes: &["", "file", "s3", "az", "abfss", "gs"],
-    identify: identify_lake,
-    open: lakeferry_delta::open,
-}];
+const TARGETS: &[Connector<OpenTarget>] = &[
+    Connector {
+        schemes: &["", "file", "s3", "az", "abfss", "gs"],
+        identify: identify_lake,
+        open: lakeferry_delta::open,
+    },
+    Connector {
+        schemes: &["databricks", "jdbc"],
+        identify: lakeferry_databricks::identify,
+        open: lakeferry_databricks::open_target,
+    },
+];
 
 pub(crate) fn open_source(config: SourceConfig) -> Result<Arc<dyn Source>> {
     (find(SOURCES, "source", &(config.location)()?)?.open)(config)

@@ -9,14 +9,14 @@ use crate::harness::*;
 /// The log does not tell what happened to these.
 const RECOPIED: [&str; 2] = ["col_readd", "part_log"];
 
-fn cases() -> Vec<PathBuf> {
+pub fn cases() -> Vec<PathBuf> {
     let folder = Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/cases/postgres");
     let mut cases: Vec<_> = folder.read_dir().unwrap().map(|entry| entry.unwrap().path()).collect();
     cases.sort();
     cases
 }
 
-fn script(cases: &[PathBuf], name: &str) -> String {
+pub fn script(cases: &[PathBuf], name: &str) -> String {
     cases.iter().map(|case| std::fs::read_to_string(case.join(name)).unwrap()).collect()
 }
 

@@ -8,6 +8,7 @@ mod connector;
 mod copying;
 mod crashes;
 mod cuts;
+mod databricks;
 mod filters;
 mod gentle;
 mod identity;

@@ -7,6 +7,7 @@ use serde::{Deserialize, Deserializer};
 use serde_json::Value;
 
 use super::delta::Delta;
+use super::workspace;
 
 #[derive(Debug)]
 pub struct Outcome {
@@ -104,7 +105,11 @@ impl Outcome {
     #[track_caller]
     pub fn delta(&self, source: &str) -> Delta {
         let TableReport { target, renamed_columns, .. } = self.table(source);
-        let location = if target.starts_with("s3://") { target.into() } else { self.folder.join(target) };
+        let location = match target.splitn(3, '.').collect::<Vec<_>>()[..] {
+            _ if target.starts_with("s3://") => target.into(),
+            [catalog, schema, table] if !target.contains('/') => workspace::table_path(catalog, schema, table),
+            _ => self.folder.join(target),
+        };
         Delta::at(location).with_renamed_columns(renamed_columns)
     }
 }

@@ -144,7 +144,7 @@ impl Workspace {
     /// The table's Delta directory.
     #[track_caller]
     pub fn table_path(&self, schema: &str, table: &str) -> PathBuf {
-        self.ask("table_path", json!({"schema": schema, "table": table}))
+        table_path(&self.catalog, schema, table)
     }
 
     /// Every file's `/Volumes/...` path, in order.
@@ -195,6 +195,11 @@ impl Workspace {
     fn ask<T: DeserializeOwned>(&self, action: &str, arguments: Value) -> T {
         control(&format!("{}/{action}", self.catalog), &arguments)
     }
+}
+
+#[track_caller]
+pub(super) fn table_path(catalog: &str, schema: &str, table: &str) -> PathBuf {
+    control(&format!("{catalog}/table_path"), &json!({"schema": schema, "table": table}))
 }
 
 #[track_caller]

@@ -3,8 +3,17 @@
 
 pub mod api;
 mod location;
+mod target;
+mod types;
+
+use std::sync::Arc;
 
 use lakeferry_common::Result;
+use lakeferry_common::target::{Target, TargetConfig};
+
+pub fn open_target(config: TargetConfig) -> Result<Arc<dyn Target>> {
+    Ok(Arc::new(target::Warehouse::open(config)?))
+}
 
 /// The location without its secrets and options, in one spelling, with its catalog.
 pub fn identify(location: &str) -> Result<String> {

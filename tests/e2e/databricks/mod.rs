@@ -1,0 +1,5 @@
+//! Databricks, against the stand-in for a workspace.
+
+mod load;
+mod modes;
+mod once;

@@ -1,0 +1,168 @@
+//! Sends a table's statements so that each takes effect once, and none after a later one.
+//!
+//! A statement is entered in the ledger, sent, and settled. Whoever finds one unsettled sends it again, which
+//! does no harm. Settling deletes its gate, so a copy that starts late fails.
+
+use lakeferry_common::ids::JobName;
+use lakeferry_common::job::WarehouseSettings;
+use lakeferry_common::schema::TableName;
+use lakeferry_common::target::Existing;
+use lakeferry_common::{Cancel, Error, ErrorKind, Result};
+use lakeferry_storage::Folder;
+
+use super::ledger::{Intent, Ledger, Record, Repeat, State};
+use super::names::FullName;
+use super::sql::definition::{STAMP, create_schema};
+use super::stage;
+use super::table::{Operation, Table};
+use crate::api::{Fault, Reply, Workspace};
+use crate::types::column_type;
+
+/// One table, as one job last saw it.
+pub struct Writer<'a> {
+    pub workspace: &'a Workspace,
+    pub job: &'a JobName,
+    pub settings: &'a WarehouseSettings,
+    pub cancel: &'a Cancel,
+    /// As the job spells it.
+    pub asked: &'a TableName,
+    pub name: FullName,
+    pub folder: Folder,
+    pub ledger: Ledger,
+    pub table: Option<Table>,
+}
+
+impl Writer<'_> {
+    pub fn run(&self, sql: &str) -> Result<Reply> {
+        Ok(self.workspace.run(sql, self.cancel)?)
+    }
+
+    pub fn look(&mut self) -> Result<()> {
+        self.table = Table::describe(self.workspace, &self.name, self.cancel)?;
+        Ok(())
+    }
+
+    /// The job's last commit, as far as others have left it true.
+    pub fn record(&self) -> Result<Option<Record>> {
+        let both = self.ledger.state.done.as_ref().zip(self.table.as_ref());
+        let Some((record, table)) = both.filter(|(record, table)| record.table_id == table.id) else { return Ok(None) };
+        if record.name != *self.asked {
+            return Err(Error::failed(format!(
+                "{} is this job's copy of {}, as Databricks ignores case in names: give {} a target_table of its own",
+                self.name, record.name, self.asked
+            )));
+        }
+        let is_replaced = table.since(self.workspace, record.version, self.cancel)?.iter().any(Operation::replaces_all);
+        Ok(Some(if is_replaced { record.clone().without_position() } else { record.clone() }))
+    }
+
+    pub fn existing(&self) -> Result<Option<Existing>> {
+        let (Some(table), record) = (&self.table, self.record()?) else { return Ok(None) };
+        let counted = record.as_ref().filter(|record| record.version == table.version).map(|record| record.rows);
+        Ok(Some(Existing {
+            marker: record.as_ref().map(|record| record.marker),
+            position: record.and_then(|record| record.position),
+            columns: table.columns.iter().map(|it| (it.name.clone(), column_type(&it.type_text))).collect(),
+            rows: counted.map_or_else(|| table.count(self.workspace, self.cancel), Ok)?,
+            version: Some(table.version),
+        }))
+    }
+
+    /// Finishes what an earlier worker left unsettled, and forgets a table that has been dropped.
+    pub fn recover(&mut self) -> Result<()> {
+        if let Some(intent) = self.ledger.state.pending.clone() {
+            // From here on, its first sender can no longer withdraw it.
+            self.ledger.write(self.ledger.state.clone())?;
+            self.repeat(intent)?;
+        }
+        let State { done, spent, .. } = &self.ledger.state;
+        if done.as_ref().is_some_and(|done| self.table.as_ref().is_none_or(|table| table.id != done.table_id)) {
+            self.ledger.write(State { spent: spent.clone(), ..State::default() })?;
+        }
+        Ok(())
+    }
+
+    pub fn publish(&mut self, intent: Intent) -> Result<()> {
+        stage::delete(&self.folder, &self.ledger.state.spent)?;
+        let done = self.ledger.state.done.clone();
+        self.ledger.write(State { done: done.clone(), pending: Some(intent.clone()), spent: None })?;
+        fail::fail_point!("warehouse-before-statement");
+        match self.send(&intent) {
+            Ok(()) => self.complete(intent),
+            Err(fault) if fault.may_have_run => Err(fault.error),
+            Err(fault) => self.settle(&intent, done).and(Err(fault.error)),
+        }
+    }
+
+    fn send(&self, intent: &Intent) -> Result<(), Fault> {
+        match self.workspace.run(&intent.statement, self.cancel) {
+            Err(fault) if fault.is("SCHEMA_NOT_FOUND") && intent.base.is_none() => {
+                self.run(&create_schema(&self.name.schema_sql(), self.job))?;
+                self.workspace.run(&intent.statement, self.cancel).map(drop)
+            }
+            sent => sent.map(drop),
+        }
+    }
+
+    fn repeat(&mut self, intent: Intent) -> Result<()> {
+        let has_run = |table: &Table| match &intent.repeat {
+            Repeat::Stamped(stamp) => table.properties.get(STAMP) == Some(&stamp.to_string()),
+            Repeat::Added(column) => table.column(column).is_some(),
+            Repeat::Same | Repeat::Loaded => false,
+        };
+        let fault = match if self.table.as_ref().is_some_and(has_run) { Ok(()) } else { self.send(&intent) } {
+            Ok(()) => return self.complete(intent),
+            Err(fault) if fault.error.kind != ErrorKind::Failed => return Err(fault.error),
+            Err(fault) => fault,
+        };
+        self.look()?;
+        let done = self.ledger.state.done.clone();
+        match &self.table {
+            Some(table) if has_run(table) => self.complete(intent),
+            Some(table) if Some(table.version) != intent.base && intent.repeat == Repeat::Loaded => {
+                Err(fault.error.context("finishing an append that was interrupted, which `lakeferry drop` gives up"))
+            }
+            // It may have run the first time, so all is read again.
+            Some(table) if Some(table.version) != intent.base => {
+                self.settle(&intent, done.map(Record::without_position))
+            }
+            _ => self.settle(&intent, done),
+        }
+    }
+
+    fn complete(&mut self, intent: Intent) -> Result<()> {
+        fail::fail_point!("warehouse-after-statement");
+        let rows = self.run(&format!("SELECT count(*) AS n FROM {}", self.name))?.number(0, "n")?;
+        for statement in &intent.then {
+            match self.run(statement) {
+                Err(error) if error.kind == ErrorKind::Failed => tracing::warn!("cannot declare the key: {error}"),
+                declared => drop(declared?),
+            }
+        }
+        self.look()?;
+        let table = self.table.as_ref().ok_or_else(|| Error::passing("someone else dropped the target table"))?;
+        let since = intent.base.map(|base| table.since(self.workspace, base, self.cancel)).transpose()?;
+        // No count can be expected of a table that others wrote to meanwhile.
+        let is_wrong = rows != intent.rows && since.iter().flatten().filter(|it| it.may_change_rows()).count() <= 1;
+        let record =
+            intent.record.clone().map(|it| Record { table_id: table.id.clone(), version: table.version, rows, ..it });
+        self.settle(&intent, if is_wrong { record.map(Record::without_position) } else { record })?;
+        if is_wrong {
+            let undo =
+                intent.base.map(|base| format!(": RESTORE TABLE {} TO VERSION AS OF {base} undoes that", self.name));
+            let (expected, undo) = (intent.rows, undo.unwrap_or_default());
+            return Err(Error::failed(format!("the warehouse left {rows} rows in the table, not {expected}{undo}")));
+        }
+        Ok(())
+    }
+
+    pub fn settle(&mut self, intent: &Intent, done: Option<Record>) -> Result<()> {
+        self.ledger.write(State { done, pending: None, spent: Some(intent.gate.clone()) })?;
+        stage::delete(&self.folder, [&intent.gate])
+    }
+
+    /// For a batch that changes nothing in the table.
+    pub fn note(&mut self, record: Record) -> Result<()> {
+        self.ledger.write(State { done: Some(record), pending: None, spent: self.ledger.state.spent.clone() })
+    }
+}
