@@ -34,6 +34,11 @@ pub trait Target: Send + Sync {
     /// The table as it is, or `None` if there is none.
     fn inspect(&self, table: &TableName) -> Result<Option<Existing>>;
 
+    /// The columns of the table's primary key, if it has one.
+    fn key(&self, _table: &TableName) -> Result<Vec<String>> {
+        Ok(Vec::new())
+    }
+
     /// Looks at the table and works out how to store `columns` in it. Changes nothing.
     /// Fails, naming the feature, if the table is one that it cannot write correctly.
     fn prepare(

@@ -3,7 +3,7 @@
 use serde_json::json;
 
 use super::cases::{cases, script};
-use super::job::Job;
+use super::job::{Job, interrupt};
 use super::{CHANGE_PAIR, LARGE, PAIR, with_event};
 use crate::harness::*;
 
@@ -32,6 +32,19 @@ fn a_repeated_statement_takes_out_no_second_copy() {
          INSERT INTO t VALUES (3, '1'), (9, NULL); COMMIT",
     );
     assert_eq!((outcome.table("public.t").counts(), workspace.faults_left()), ([2, 0, 3], 0));
+}
+
+#[test]
+fn a_cut_takes_a_few_statements() {
+    let (job, workspace) = job(PAIR, &["--tables", "a"]);
+    let following = job.follow(&[]);
+    job.database.execute(CHANGE_PAIR);
+    job.catch_up();
+    let before = workspace.statements().len();
+    job.database.execute(CHANGE_PAIR);
+    job.catch_up();
+    assert_eq!(workspace.statements().len() - before, 7, "{:#?}", &workspace.statements()[before..]);
+    interrupt(following).succeeds().delta("public.a").assert_equals(&job.database.query("TABLE a"));
 }
 
 #[test]

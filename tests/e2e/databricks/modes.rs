@@ -83,6 +83,18 @@ fn a_merge_by_cursor_keeps_the_newest_row_and_refuses_a_duplicate() {
 }
 
 #[test]
+fn a_merge_takes_the_targets_key_if_the_source_has_none() {
+    let load = Load::new("CREATE TABLE t AS SELECT 1 AS id, 'new' AS v");
+    load.try_sync(&["--mode", "merge"]).fails(2, "name its key with --key");
+    load.workspace.sql("CREATE SCHEMA public");
+    load.workspace
+        .sql("CREATE TABLE public.t (ID INT NOT NULL, v STRING, CONSTRAINT own PRIMARY KEY (ID)) USING DELTA");
+    load.workspace.sql("INSERT INTO public.t VALUES (1, 'old'), (2, 'old')");
+    assert_eq!(load.sync("", &["--mode", "merge"]), [0, 1, 0]);
+    assert_eq!(load.table().sql("SELECT v FROM t ORDER BY v"), json!([["new"], ["old"]]));
+}
+
+#[test]
 fn an_append_adds_all_rows_the_new_ones_or_a_slice() {
     let load = Load::new(ORDERS);
     for _ in 0..2 {

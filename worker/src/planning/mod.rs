@@ -17,7 +17,7 @@ use lakeferry_common::{Error, Result};
 use lakeferry_sql::Predicate;
 
 use self::matching::Sides;
-pub use self::mode::{Intent, table_settings};
+pub use self::mode::{Intent, needs_targets_key, table_settings};
 use self::selection::target_column;
 
 pub struct Planned {
@@ -38,8 +38,15 @@ pub fn plan(
     unsettled: Option<Moment>,
     point: Option<CopyPoint>,
 ) -> Result<Planned> {
-    let options = job.options_for(&scan.table.name);
+    let mut options = job.options_for(&scan.table.name);
     let name = options.target_name(&scan.table.name);
+    if needs_targets_key(&scan, &options) {
+        let copied_as = |stored: &String| {
+            let is_same = |it: &&Column| target_column(&it.name, &options).to_lowercase() == stored.to_lowercase();
+            scan.columns.iter().find(is_same).map(|column| column.name.clone())
+        };
+        options.key = target.key(&name)?.iter().map(copied_as).collect::<Option<_>>().unwrap_or_default();
+    }
     let Intent { mut write, key, cursor, settings } = Intent::new(&scan, &options)?;
     let renamed = |column: &Column| Column::new(target_column(&column.name, &options), column.ty.clone());
     let prepared = target.prepare(&name, &scan.columns.iter().map(renamed).collect::<Vec<_>>(), &write, &settings)?;

@@ -62,6 +62,11 @@ impl Intent {
     }
 }
 
+/// Only the target can say what such a table is merged by.
+pub fn needs_targets_key(scan: &Scan, options: &TableOptions) -> bool {
+    options.mode == Some(Mode::Merge) && options.key.is_empty() && scan.table.key.is_empty()
+}
+
 /// `columns` are those that are copied, with their names at the source.
 pub fn table_settings(columns: &[Column], options: &TableOptions) -> Result<TableSettings> {
     let partition_by = options.partition_by.iter().map(|name| place(columns, "--partition-by", name));

@@ -11,8 +11,8 @@ use lakeferry_common::{Error, Result};
 
 use super::TaskContext;
 use crate::changes::{log_of, log_options};
-use crate::planning::Intent;
 use crate::planning::selection::{check_named_columns, choose_scan, choose_tables};
+use crate::planning::{Intent, needs_targets_key};
 
 /// Each chunk becomes a file, and small files are slow to query. A large one is much to redo.
 const LEAST_CHUNK_BYTES: u64 = 64 << 20;
@@ -76,7 +76,10 @@ fn survey(task: &TaskContext, snapshot: &dyn Snapshot, table: SourceTable, reade
     let two_each = (bytes / u64::from(readers.max(1) * 2) + 1).clamp(LEAST_CHUNK_BYTES, MOST_CHUNK_BYTES);
     let chunk_bytes = options.chunk_size.unwrap_or(two_each).max(bytes / MOST_CHUNKS);
     let scan = choose_scan(table, &options, task.run.started)?;
-    let has_cursor = Intent::new(&scan, &options)?.cursor.is_some();
+    if !needs_targets_key(&scan, &options) {
+        Intent::new(&scan, &options)?;
+    }
+    let has_cursor = options.cursor.is_some();
     Ok(Survey {
         chunks: snapshot.cut(&scan, chunk_bytes, &task.cancel)?,
         whole: if has_cursor { snapshot.cut(&scan, u64::MAX, &task.cancel)?.pop() } else { None },

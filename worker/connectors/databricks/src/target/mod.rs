@@ -33,13 +33,14 @@ use self::places::Places;
 use self::sql::Sides;
 use self::stage::{Files, Staging};
 use self::table::Table;
-use self::writer::Writer;
+use self::writer::{KnownTables, Writer};
 use crate::api::Workspace;
 
 pub struct Warehouse {
     workspace: Arc<Workspace>,
     config: TargetConfig,
     places: Mutex<Option<Arc<Places>>>,
+    known: KnownTables,
     /// A run has begun, so this may write: it is no plan.
     is_running: AtomicBool,
     /// For the calls that are given none.
@@ -48,8 +49,8 @@ pub struct Warehouse {
 
 impl Warehouse {
     pub fn open(config: TargetConfig) -> Result<Self> {
-        let (places, is_running, never) = Default::default();
-        Ok(Self { workspace: Workspace::open(config.location.clone())?, config, places, is_running, never })
+        let (places, known, is_running, never) = Default::default();
+        Ok(Self { workspace: Workspace::open(config.location.clone())?, config, places, known, is_running, never })
     }
 
     fn places(&self) -> Result<Arc<Places>> {
@@ -82,7 +83,18 @@ impl Warehouse {
             self.own_folder(&self.places()?.records).child("tables").child(&format!("{:016x}", name.digest().0));
         let TargetConfig { job, warehouse: settings, .. } = &self.config;
         let ledger = Ledger::read(records)?;
-        Ok(Writer { workspace: &self.workspace, job, settings, cancel, asked, name, folder, ledger, table: None })
+        Ok(Writer {
+            workspace: &self.workspace,
+            job,
+            settings,
+            cancel,
+            asked,
+            name,
+            folder,
+            ledger,
+            table: None,
+            known: &self.known,
+        })
     }
 
     fn recovered<'a>(&'a self, asked: &'a TableName, cancel: &'a Cancel) -> Result<Writer<'a>> {
@@ -146,6 +158,10 @@ impl Target for Warehouse {
 
     fn inspect(&self, table: &TableName) -> Result<Option<Existing>> {
         self.recovered(table, &self.never)?.existing()
+    }
+
+    fn key(&self, table: &TableName) -> Result<Vec<String>> {
+        table::primary_key(&self.workspace, &self.stage_of(table)?.0, &self.never)
     }
 
     fn prepare(

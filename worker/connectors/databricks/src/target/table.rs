@@ -13,6 +13,7 @@ use crate::types::column_type;
 /// Enough for most runs to see all that happened since the last.
 const RECENT_COMMITS: u64 = 20;
 
+#[derive(Clone)]
 pub struct Table {
     pub name: FullName,
     /// Another table that takes its name has another.
@@ -26,9 +27,10 @@ pub struct Table {
     recent: Vec<Operation>,
 }
 
-#[derive(Clone)]
+#[derive(Clone, PartialEq)]
 pub struct Operation {
     version: u64,
+    time: String,
     name: String,
     parameters: BTreeMap<String, serde_json::Value>,
 }
@@ -54,6 +56,12 @@ impl Table {
             version: last.version,
             recent,
         }))
+    }
+
+    /// The table now, if its history has just so many more commits, which the caller knows to alter nothing.
+    pub fn after(self, commits: usize, workspace: &Workspace, cancel: &Cancel) -> Option<Self> {
+        let recent = history(workspace, &self.name, RECENT_COMMITS, cancel).ok()?;
+        (recent.get(commits) == self.recent.first()).then(|| Self { version: recent[0].version, recent, ..self })
     }
 
     /// Enough for the statements about a table that has just the batch's columns.
@@ -111,8 +119,24 @@ impl Operation {
     }
 
     pub fn may_change_rows(&self) -> bool {
-        !["OPTIMIZE", "VACUUM", "SET TBLPROPERTIES", "ADD COLUMNS"].iter().any(|word| self.name.starts_with(word))
+        !["OPTIMIZE", "VACUUM", "SET TBLPROPERTIES", "ADD COLUMNS", "CHANGE COLUMN", "ADD CONSTRAINT"]
+            .iter()
+            .any(|word| self.name.starts_with(word))
     }
+}
+
+pub fn primary_key(workspace: &Workspace, name: &FullName, cancel: &Cancel) -> Result<Vec<String>> {
+    if name.catalog == HIVE {
+        return Ok(Vec::new());
+    }
+    let (views, schema, table) =
+        (format!("{}.information_schema", quoted(&name.catalog)), literal(&name.schema), literal(&name.table));
+    let query = format!(
+        "SELECT k.column_name FROM {views}.key_column_usage k JOIN {views}.table_constraints c \
+         ON c.constraint_schema = k.constraint_schema AND c.constraint_name = k.constraint_name \
+         WHERE c.constraint_type = 'PRIMARY KEY' AND k.table_schema = {schema} AND k.table_name = {table} ORDER BY k.ordinal_position"
+    );
+    Ok(workspace.run(&query, cancel)?.rows.into_iter().flatten().flatten().collect())
 }
 
 fn history(workspace: &Workspace, name: &FullName, most: u64, cancel: &Cancel) -> Result<Vec<Operation>> {
@@ -120,6 +144,7 @@ fn history(workspace: &Workspace, name: &FullName, most: u64, cancel: &Cancel) -
     let operation = |row| {
         Ok(Operation {
             version: reply.number(row, "version")?,
+            time: reply.get(row, "timestamp").unwrap_or_default().to_owned(),
             name: reply.get(row, "operation").unwrap_or_default().to_owned(),
             parameters: nested(&reply, row, "operationParameters")?,
         })

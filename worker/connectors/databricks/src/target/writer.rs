@@ -3,11 +3,14 @@
 //! A statement is entered in the ledger, sent, and settled. Whoever finds one unsettled sends it again, which
 //! does no harm. Settling deletes its gate, so a copy that starts late fails.
 
+use std::collections::HashMap;
+use std::sync::Mutex;
+
 use lakeferry_common::ids::JobName;
 use lakeferry_common::job::WarehouseSettings;
 use lakeferry_common::schema::TableName;
 use lakeferry_common::target::Existing;
-use lakeferry_common::{Cancel, Error, ErrorKind, Result};
+use lakeferry_common::{Cancel, Error, ErrorKind, Result, lock};
 use lakeferry_storage::Folder;
 
 use super::ledger::{Intent, Ledger, Record, Repeat, State};
@@ -17,6 +20,8 @@ use super::stage;
 use super::table::{Operation, Table};
 use crate::api::{Fault, Reply, Workspace};
 use crate::types::column_type;
+
+pub type KnownTables = Mutex<HashMap<TableName, Table>>;
 
 /// One table, as one job last saw it.
 pub struct Writer<'a> {
@@ -30,6 +35,7 @@ pub struct Writer<'a> {
     pub folder: Folder,
     pub ledger: Ledger,
     pub table: Option<Table>,
+    pub known: &'a KnownTables,
 }
 
 impl Writer<'_> {
@@ -38,7 +44,17 @@ impl Writer<'_> {
     }
 
     pub fn look(&mut self) -> Result<()> {
-        self.table = Table::describe(self.workspace, &self.name, self.cancel)?;
+        self.look_after(0)
+    }
+
+    /// It takes one statement if the table is as it was last seen, but for so many of the job's commits of rows.
+    fn look_after(&mut self, commits: usize) -> Result<()> {
+        let known = lock(self.known).remove(self.asked);
+        self.table = match known.and_then(|table| table.after(commits, self.workspace, self.cancel)) {
+            None => Table::describe(self.workspace, &self.name, self.cancel)?,
+            table => table,
+        };
+        lock(self.known).extend(self.table.clone().map(|table| (self.asked.clone(), table)));
         Ok(())
     }
 
@@ -88,7 +104,7 @@ impl Writer<'_> {
         self.ledger.write(State { done: done.clone(), pending: Some(intent.clone()), spent: None })?;
         fail::fail_point!("warehouse-before-statement");
         match self.send(&intent) {
-            Ok(()) => self.complete(intent),
+            Ok(()) => self.complete(intent, true),
             Err(fault) if fault.may_have_run => Err(fault.error),
             Err(fault) => self.settle(&intent, done).and(Err(fault.error)),
         }
@@ -111,14 +127,14 @@ impl Writer<'_> {
             Repeat::Same | Repeat::Loaded => false,
         };
         let fault = match if self.table.as_ref().is_some_and(has_run) { Ok(()) } else { self.send(&intent) } {
-            Ok(()) => return self.complete(intent),
+            Ok(()) => return self.complete(intent, false),
             Err(fault) if fault.error.kind != ErrorKind::Failed => return Err(fault.error),
             Err(fault) => fault,
         };
         self.look()?;
         let done = self.ledger.state.done.clone();
         match &self.table {
-            Some(table) if has_run(table) => self.complete(intent),
+            Some(table) if has_run(table) => self.complete(intent, false),
             Some(table) if Some(table.version) != intent.base && intent.repeat == Repeat::Loaded => {
                 Err(fault.error.context("finishing an append that was interrupted, which `lakeferry drop` gives up"))
             }
@@ -126,11 +142,12 @@ impl Writer<'_> {
             Some(table) if Some(table.version) != intent.base => {
                 self.settle(&intent, done.map(Record::without_position))
             }
-            _ => self.settle(&intent, done),
+            // An append reads no gate.
+            _ => self.settle(&intent, done).and_then(|()| stage::delete(&self.folder, &intent.files)),
         }
     }
 
-    fn complete(&mut self, intent: Intent) -> Result<()> {
+    fn complete(&mut self, intent: Intent, is_first: bool) -> Result<()> {
         fail::fail_point!("warehouse-after-statement");
         let rows = self.run(&format!("SELECT count(*) AS n FROM {}", self.name))?.number(0, "n")?;
         for statement in &intent.then {
@@ -139,7 +156,7 @@ impl Writer<'_> {
                 declared => drop(declared?),
             }
         }
-        self.look()?;
+        self.look_after(usize::from(is_first && matches!(intent.repeat, Repeat::Same | Repeat::Loaded)))?;
         let table = self.table.as_ref().ok_or_else(|| Error::passing("someone else dropped the target table"))?;
         let since = intent.base.map(|base| table.since(self.workspace, base, self.cancel)).transpose()?;
         // No count can be expected of a table that others wrote to meanwhile.

@@ -1,5 +1,6 @@
 //! The net effect of a change log: rows to take out by value, and rows to add.
 
+use lakeferry_common::schema::ColumnType;
 use lakeferry_common::target::ColumnIndex;
 
 use super::{Sides, Statements, count_if, list, of};
@@ -49,21 +50,35 @@ pub fn keyed(sides: &Sides<'_>, Deletes { files, by }: &Deletes<'_>, swaps: bool
 /// touched and puts back those that stay, as they were before it. That also makes it safe to repeat.
 pub fn counted(sides: &Sides<'_>, Deletes { files, by }: &Deletes<'_>) -> Statements {
     let (own, values, both) = (of("s", &sides.own()), of("s", by), [sides.files, *files]);
-    let touched = format!(
-        "(SELECT {values}, sum(s.goes) AS going FROM (SELECT {values}, 1 AS goes FROM {} s UNION ALL SELECT {values}, 0 AS goes FROM {} s) s \
-         GROUP BY {values})",
-        sides.staged(files, by),
-        sides.batch(),
+    let (deletes, batch, same) = (sides.staged(files, by), sides.batch(), sides.equal(by, &both));
+    let touched = format!("(SELECT {values} FROM {deletes} s UNION SELECT {values} FROM {batch} s)");
+    let (added, grouped, equal) = match spelling(sides, by) {
+        Some(spelling) => (format!(", {spelling} AS spelling"), ", spelling", " AND t.spelling = s.spelling"),
+        None => (String::new(), "", ""),
+    };
+    let going = format!(
+        "(SELECT {values}{grouped}, count(*) AS going FROM (SELECT *{added} FROM {deletes} s) s GROUP BY {values}{grouped})"
     );
-    let old = format!(
-        "(SELECT {}, s.going, row_number() OVER (PARTITION BY {values} ORDER BY s.going) AS place FROM {} t JOIN {touched} s ON {})",
-        of("t", &sides.own()),
-        sides.stored(true),
-        sides.equal(by, &both),
+    let stored = format!("(SELECT t.* FROM {} t LEFT SEMI JOIN {touched} s ON {same})", sides.stored(true));
+    let numbered = format!(
+        "(SELECT *, row_number() OVER (PARTITION BY {values}{grouped} ORDER BY present) AS place FROM (SELECT *{added} FROM {stored} s) s)"
     );
+    let old =
+        format!("(SELECT t.*, coalesce(s.going, 0) AS going FROM {numbered} t LEFT JOIN {going} s ON {same}{equal})");
     let [deleted, found] = ["deleted", "found"].map(|name| count_if("place <= going", name));
     let counts = format!("SELECT {} AS inserted, 0 AS updated, {deleted}, {found} FROM {old} s", sides.files.rows);
-    let new =
-        format!("(SELECT {own} FROM {old} s WHERE s.place > s.going UNION ALL SELECT {own} FROM {} s)", sides.batch());
-    Statements { counts, publish: sides.swap(by, &both, &touched, &new), first_rows: sides.batch() }
+    let new = format!("(SELECT {own} FROM {old} s WHERE s.place > s.going UNION ALL SELECT {own} FROM {batch} s)");
+    Statements { counts, publish: sides.swap(by, &both, &touched, &new), first_rows: batch }
+}
+
+/// The floats of a row of `s` as text, since nothing else tells 0 from -0.
+fn spelling(sides: &Sides<'_>, places: &[ColumnIndex]) -> Option<String> {
+    let is_float = |ty: &ColumnType| matches!(ty, ColumnType::Float | ColumnType::Double);
+    let has_floats = |place: &&ColumnIndex| match &sides.columns[**place].ty {
+        ColumnType::List(element) => is_float(element),
+        ty => is_float(ty),
+    };
+    let floats: Vec<_> = places.iter().filter(has_floats).copied().collect();
+    (!floats.is_empty())
+        .then(|| format!("concat_ws(' ', {})", list(&floats, |place| format!("CAST(s.c{place} AS STRING)"))))
 }
