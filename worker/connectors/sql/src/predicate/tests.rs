@@ -208,6 +208,7 @@ fn databricks_gets_nothing_that_rests_on_its_session() {
         (r"[a`b] = 'it''s \ ${x}'", r"(`a``b` = 'it\'s \\ $\u007Bx}')"),
         ("at >= '2024-01-31 12:00+01'", "(`at` >= TIMESTAMP '2024-01-31 11:00:00.000000+00:00')"),
         ("n / 2 = '3'", "((CAST(`n` AS BIGINT) DIV nullif(2, 0)) = 3)"),
+        ("price / 4.0 = 1", "((`price` * 0.25) = 1)"),
         ("price IN (1.5e3, -25e-3)", "(`price` IN (1500, -0.025))"),
         ("[a`b] LIKE 'x!y!%' ESCAPE '!'", r"(`a``b` LIKE 'xy\\%')"),
     ] {

@@ -14,6 +14,8 @@ use crate::predicate::time::{TimeType, Unit};
 const MOST_DIGITS: u16 = ColumnType::MAX_PRECISION as u16;
 /// Databricks rounds a result of more than 38 digits, but never to fewer places than these.
 const KEPT_PLACES: u16 = 6;
+/// PostgreSQL keeps at least these of a quotient.
+const QUOTIENT_DIGITS: u16 = 16;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) enum Kind {
@@ -117,7 +119,9 @@ pub(super) fn kind(renderer: &Renderer<'_>, expr: &Expr) -> Result<Kind> {
         Expr::Binary(_, operator @ (Operator::Json | Operator::JsonText), _) => {
             return Err(refused(format_args!("the operator {}", operator.sql())));
         }
-        Expr::Binary(left, operator, right) => of_arithmetic(kind(renderer, left)?, *operator, kind(renderer, right)?)?,
+        Expr::Binary(left, operator, right) => {
+            of_arithmetic(kind(renderer, left)?, *operator, kind(renderer, right)?, reciprocal(right))?
+        }
         Expr::Case { branches, otherwise, .. } => {
             common(renderer, branches.iter().map(|(_, then)| then).chain([&**otherwise]))?
         }
@@ -219,7 +223,17 @@ pub(super) fn plain_digits(number: &str) -> Option<String> {
     Some(format!("{sign}{whole}{}{fraction}", if places == 0 { "" } else { "." }))
 }
 
-fn of_arithmetic(left: Kind, operator: Operator, right: Kind) -> Result<Kind> {
+/// One over a literal such as 2 or 100.0, if its digits end.
+pub(super) fn reciprocal(divisor: &Expr) -> Option<String> {
+    let Expr::Literal(Literal::Number(digits)) = divisor else { return None };
+    let plain = plain_digits(digits)?;
+    let places = plain.split_once('.').map_or(0, |(_, fraction)| fraction.len() as i32);
+    let divisor: i128 = plain.replace('.', "").parse().ok()?;
+    let power = (0..u32::from(QUOTIENT_DIGITS)).find(|power| 10_i128.pow(*power).checked_rem(divisor) == Some(0))?;
+    plain_digits(&format!("{}e{}", 10_i128.pow(power) / divisor, places - power as i32))
+}
+
+fn of_arithmetic(left: Kind, operator: Operator, right: Kind, reciprocal: Option<String>) -> Result<Kind> {
     const DATE: Kind = Kind::Time(TimeType::Date);
     let both = match (left, right) {
         (DATE, DATE) => return Ok(Kind::INT),
@@ -233,7 +247,12 @@ fn of_arithmetic(left: Kind, operator: Operator, right: Kind) -> Result<Kind> {
         Kind::Decimal(whole, places) => {
             let [left, right] = [left, right].map(|side| side.digits().unwrap_or((whole, places)));
             let (whole, places) = match operator {
-                Operator::Divide => return Err(refused("dividing a decimal that is not cast to double precision")),
+                // The two systems round a quotient differently, so it must need no rounding.
+                Operator::Divide => reciprocal
+                    .and_then(|factor| of_number(&factor).digits())
+                    .map(|factor| (left.0 + factor.0 + 1, left.1 + factor.1))
+                    .filter(|(whole, places)| whole + places <= QUOTIENT_DIGITS + 1)
+                    .ok_or_else(|| refused("dividing a decimal that is not cast to double precision"))?,
                 Operator::Multiply => (left.0 + right.0 + 1, left.1 + right.1),
                 _ => (whole + 1, places),
             };

@@ -2,7 +2,7 @@
 
 use lakeferry_common::Result;
 
-use super::kind::{Kind, kind, plain_digits};
+use super::kind::{Kind, kind, plain_digits, reciprocal};
 use super::{converted, refused};
 use crate::Dialect;
 use crate::predicate::expr::{Expr, Operator};
@@ -30,6 +30,9 @@ pub(super) fn arithmetic(
     right: &Expr,
     result: Kind,
 ) -> Result<String> {
+    if let (Operator::Divide, Kind::Decimal(..), Some(factor)) = (operator, result, reciprocal(right)) {
+        return Ok(format!("({} * {factor})", converted(renderer, left, result)?));
+    }
     let (mut left, right) = (converted(renderer, left, result)?, converted(renderer, right, result)?);
     let is_whole = matches!(result, Kind::Integer(_));
     if is_whole {
