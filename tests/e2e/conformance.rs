@@ -3,7 +3,7 @@
 use lakeferry_sql::Dialect;
 use serde_json::json;
 
-use crate::harness::{Bucket, Database, Delta, Engine, Expected, Outcome, Sandbox, SqliteFile, stray_files};
+use crate::harness::{Bucket, Database, Delta, Engine, Expected, Outcome, Sandbox, SqliteFile, Workspace, stray_files};
 
 /// A database to copy from. The suite's SQL is standard, but for what is named here.
 trait Subject {
@@ -12,10 +12,21 @@ trait Subject {
     const BINARY_TYPE: &str;
     /// A literal of the bytes 0 and 255.
     const BYTES: &str;
+    const HAS_JSON: bool = true;
+    /// Cuts 12,600 short rows, as they are stored, into more than four chunks.
+    const SMALL_CHUNK: &str = "64KiB";
 
     fn empty() -> Self;
     fn url(&self) -> &str;
     fn run(&self, sql: &str);
+
+    /// Puts `SELECT columns` of each `n` from 1 to `rows` into the table `t`.
+    fn insert_numbered(rows: u32, columns: &str) -> String {
+        format!(
+            "WITH RECURSIVE s(n) AS (SELECT 1 UNION ALL SELECT n + 1 FROM s WHERE n < {rows})
+             INSERT INTO t SELECT {columns} FROM s"
+        )
+    }
 }
 
 impl Subject for SqliteFile {
@@ -56,6 +67,51 @@ impl Subject for Database {
     }
 }
 
+/// A workspace, with its URL.
+struct Warehouse(Workspace, String);
+
+impl Subject for Warehouse {
+    const DIALECT: Dialect = Dialect::Databricks;
+    const SCHEMA: &str = "default";
+    const BINARY_TYPE: &str = "binary";
+    const BYTES: &str = "x'00ff'";
+    const HAS_JSON: bool = false;
+    const SMALL_CHUNK: &str = "16KiB";
+
+    fn empty() -> Self {
+        let workspace = Workspace::start();
+        let url = workspace.url();
+        Self(workspace, url)
+    }
+
+    fn url(&self) -> &str {
+        &self.1
+    }
+
+    fn run(&self, sql: &str) {
+        let spellings = [
+            ("\\", "\\\\"),
+            ("o''b", r"o\'b"),
+            ("\"Full Name\"", "`Full Name`"),
+            (" text", " string"),
+            (" json)", " string) TBLPROPERTIES ('delta.columnMapping.mode' = 'name')"),
+            ("double precision", "double"),
+            (" timestamp", " timestamp_ntz"),
+            (" DEFAULT 7", ""),
+            // The rows of VALUES must agree on each column's type.
+            (" 0.1,", " 1e-1,"),
+            ("CURRENT_DATE", "CAST(CURRENT_DATE AS string)"),
+            ("CURRENT_TIMESTAMP", "CAST(CURRENT_TIMESTAMP AS string)"),
+        ];
+        let sql = spellings.iter().fold(sql.to_owned(), |sql, (standard, own)| sql.replace(standard, own));
+        sql.split(';').for_each(|statement| drop(self.0.sql(statement)));
+    }
+
+    fn insert_numbered(rows: u32, columns: &str) -> String {
+        format!("INSERT INTO t SELECT {columns} FROM (SELECT id + 1 AS n FROM range({rows}))")
+    }
+}
+
 /// A source with some tables in it, and a lake to copy them to.
 struct Case<S> {
     source: S,
@@ -71,11 +127,8 @@ impl<S: Subject> Case<S> {
 
     /// The table `t`, with the ids from 1 to `rows`.
     fn numbered(rows: u32) -> Self {
-        Self::new(&format!(
-            "CREATE TABLE t (id bigint PRIMARY KEY, name text, secret text);
-             WITH RECURSIVE s(n) AS (SELECT 1 UNION ALL SELECT n + 1 FROM s WHERE n < {rows})
-             INSERT INTO t SELECT n, 'name ' || n, 'hidden' FROM s"
-        ))
+        let insert = S::insert_numbered(rows, "n, 'name ' || n, 'hidden'");
+        Self::new(&format!("CREATE TABLE t (id bigint PRIMARY KEY, name text, secret text); {insert}"))
     }
 
     fn sync(&self, options: &[&str]) -> Outcome {
@@ -129,7 +182,7 @@ fn many_chunks_hold_each_row_once<S: Subject>() {
     let (case, bucket) = (Case::<S>::numbered(20_000), Bucket::new());
     case.source.run("DELETE FROM t WHERE id BETWEEN 3000 AND 8999 OR id % 10 = 0");
     for (filter, rows) in [("true", 12_600), ("id % 2 = 1", 7000)] {
-        let options = ["--chunk-size", "64KiB", "--parallel", "3", "--where", filter];
+        let options = ["--chunk-size", S::SMALL_CHUNK, "--parallel", "3", "--where", filter];
         let outcome = case.sandbox.sync(case.source.url(), &bucket.url).args(options).run().succeeds();
         let report = outcome.table(&Case::<S>::name("t"));
         assert!(report.chunks > 4, "{report:?}");
@@ -164,7 +217,7 @@ fn filters_pick_the_same_rows<S: Subject>() {
         ("[at] >= date_trunc('hour', now()) - interval '1 hour' AND day >= current_date - 1", &[3]),
         ("id < 0", &[]),
     ];
-    for (filter, ids) in filters {
+    for (filter, ids) in filters.iter().filter(|(filter, _)| S::HAS_JSON || !filter.contains("->")) {
         let rows: Vec<_> = ids.iter().map(|id| [id]).collect();
         let table = case.copy(&["--where", filter, "--columns", "id"]);
         assert_eq!(table.sql("SELECT * FROM t ORDER BY id"), json!(rows), "{filter}");
@@ -281,3 +334,17 @@ macro_rules! suite {
 
 suite!(postgres: super::Database);
 suite!(sqlite: super::SqliteFile);
+// Its tables cannot have the odd names. `databricks/source.rs` tries those that they can.
+suite!(
+    databricks: super::Warehouse,
+    basic_types_arrive_intact,
+    an_empty_table_arrives_with_its_columns,
+    many_chunks_hold_each_row_once,
+    filters_pick_the_same_rows,
+    wrong_options_are_refused_and_write_nothing,
+    a_limit_applies_after_the_filter,
+    columns_are_chosen_and_retyped,
+    views_are_copied_only_when_named,
+    a_second_overwrite_replaces_the_first,
+    a_second_append_adds_to_the_first
+);

@@ -27,6 +27,11 @@ const SOURCES: &[Connector<OpenSource>] = &[
         open: lakeferry_postgres::open,
     },
     Connector { schemes: &["sqlite"], identify: |location| Ok(location.to_owned()), open: lakeferry_sqlite::open },
+    Connector {
+        schemes: &["databricks", "jdbc"],
+        identify: lakeferry_databricks::identify,
+        open: lakeferry_databricks::open_source,
+    },
 ];
 
 const TARGETS: &[Connector<OpenTarget>] = &[

@@ -3,3 +3,4 @@
 mod load;
 mod modes;
 mod once;
+mod source;

@@ -24,7 +24,7 @@ pub struct Expected {
 }
 
 impl Expected {
-    /// `source` is a PostgreSQL URL or `sqlite:PATH`.
+    /// `source` is a PostgreSQL URL, `sqlite:PATH` or the URL of a [`super::Workspace`].
     pub fn new(source: &str, sql: &str) -> Self {
         Self { source: source.into(), sql: sql.into() }
     }

@@ -8,6 +8,8 @@ from pathlib import Path
 
 import psycopg
 
+import warehouse
+
 POSTGRES_OUTPUT = (
     "-c DateStyle=ISO -c IntervalStyle=postgres -c TimeZone=UTC -c extra_float_digits=3 -c bytea_output=hex"
 )
@@ -22,6 +24,9 @@ class TextTable:
 def read(location: str, sql: str) -> TextTable:
     if location.startswith("sqlite:"):
         return _from_sqlite(Path(location.removeprefix("sqlite:")), sql)
+    if location.startswith("databricks:"):
+        table = warehouse.query(location, sql)
+        return TextTable(table.column_names, [list(map(warehouse.text, part.to_pylist())) for part in table.columns])
     return _from_postgres(location, sql)
 
 

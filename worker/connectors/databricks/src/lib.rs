@@ -3,6 +3,7 @@
 
 pub mod api;
 mod location;
+mod source;
 mod target;
 mod types;
 
@@ -10,6 +11,8 @@ use std::sync::Arc;
 
 use lakeferry_common::Result;
 use lakeferry_common::target::{Target, TargetConfig};
+
+pub use source::open_source;
 
 pub fn open_target(config: TargetConfig) -> Result<Arc<dyn Target>> {
     Ok(Arc::new(target::Warehouse::open(config)?))

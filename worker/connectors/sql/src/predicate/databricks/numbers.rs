@@ -62,7 +62,7 @@ pub(super) fn cast(renderer: &Renderer<'_>, value: &Expr, to: Kind) -> Result<St
         }
         // Databricks would cut the fraction off.
         (Kind::Decimal(..), Kind::Integer(_)) => format!("round({sql}, 0)"),
-        (Kind::Real | Kind::Double, Kind::Integer(_)) => format!("rint({sql})"),
+        (Kind::Real | Kind::Double, Kind::Integer(_)) => format!("bround({sql}, 0)"),
         (Kind::Boolean, Kind::Integer(_)) | (Kind::Unknown | Kind::Text, _) => sql,
         (Kind::Real | Kind::Double, Kind::Real | Kind::Double) => sql,
         _ if from.is_exact() && to.is_number() => sql,
@@ -81,7 +81,7 @@ pub(super) fn call(renderer: &Renderer<'_>, name: &str, arguments: &[Expr]) -> R
         (_, _, Some(places)) => format!("round({value}, {})", renderer.expr(places)?),
         ("abs", ..) | (_, Kind::Decimal(..), _) => format!("{name}({value})"),
         (_, Kind::Integer(_), _) => format!("CAST({value} AS DOUBLE)"),
-        ("round", ..) => format!("rint({value})"),
+        ("round", ..) => format!("bround({value}, 0)"),
         // Databricks' result is a BIGINT, which holds neither NaN nor a large float. Those are whole already.
         _ => format!("(CASE WHEN abs({value}) < 9E15 THEN CAST({name}({value}) AS DOUBLE) ELSE {value} END)"),
     })

@@ -99,7 +99,7 @@ pub(super) fn extract(field: Field, time: &str) -> String {
         Field::Unit(Unit::Second) => format!("EXTRACT(SECOND FROM {time})"),
         Field::Unit(unit) => format!("{}({date})", unit.name()),
         Field::DayOfWeek => format!("(dayofweek({date}) - 1)"),
-        Field::IsoDayOfWeek => format!("(weekday({date}) + 1)"),
+        Field::IsoDayOfWeek => format!("((dayofweek({date}) + 5) % 7 + 1)"),
         Field::DayOfYear => format!("dayofyear({date})"),
         Field::Epoch => {
             let minutes = format!("CAST(unix_date({date}) AS BIGINT) * 1440 + hour({time}) * 60 + minute({time})");
