@@ -15,7 +15,8 @@ use crate::Worker;
 use crate::tasks::{self, Live, TaskContext};
 
 /// How long a stopping worker waits for its tasks to abandon their files.
-const WIND_DOWN: Duration = Duration::from_secs(3);
+/// A warehouse can take five seconds to name a statement, which only then can be cancelled.
+const WIND_DOWN: Duration = Duration::from_secs(7);
 
 struct Leases {
     worker: Arc<Worker>,

@@ -1,5 +1,6 @@
 //! Databricks, against the stand-in for a workspace.
 
+mod connection;
 mod load;
 mod modes;
 mod once;

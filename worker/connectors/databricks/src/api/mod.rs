@@ -10,6 +10,8 @@ mod refusal;
 mod reply;
 mod slots;
 mod statement;
+#[cfg(test)]
+mod tests;
 mod volume;
 mod wire;
 mod wording;

@@ -12,7 +12,7 @@ pub fn explain(answer: &Answer, host: &Host) -> Error {
     let complaint = answer.json::<Complaint>().unwrap_or_default();
     let is_about_token = complaint.message.to_ascii_lowercase().contains("token");
     let cause = match answer.status {
-        300..400 => "redirects to a login page: check the host, and whether it can only be reached by a private link",
+        300..=399 => "redirects to a login page: check the host, and whether it can only be reached by a private link",
         401 => "refused the credentials: check them, and whether they have expired",
         403 if is_about_token => "refused the credentials: check them, and whether they have expired",
         403 => "denied permission: check the grants, and the workspace's IP access list",

@@ -9,6 +9,8 @@ mod options;
 mod profile;
 mod proxy;
 mod settings;
+#[cfg(test)]
+mod tests;
 
 use std::num::NonZeroUsize;
 
