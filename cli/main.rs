@@ -39,6 +39,7 @@ fn run(command: &mut Command) -> Result<ExitCode> {
     let _telemetry = Telemetry::start(command.log_level())?;
     let runtime = tokio::runtime::Runtime::new().or_failed("starting threads")?;
     let result = runtime.block_on(commands::run(command));
+    lakeferry_worker::registry::wind_down();
     runtime.shutdown_timeout(Duration::from_millis(500));
     result
 }

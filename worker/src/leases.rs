@@ -15,8 +15,7 @@ use crate::Worker;
 use crate::tasks::{self, Live, TaskContext};
 
 /// How long a stopping worker waits for its tasks to abandon their files.
-/// A warehouse can take five seconds to name a statement, which only then can be cancelled.
-const WIND_DOWN: Duration = Duration::from_secs(7);
+const WIND_DOWN: Duration = Duration::from_secs(3);
 
 struct Leases {
     worker: Arc<Worker>,

@@ -55,6 +55,11 @@ pub(crate) fn open_target(config: TargetConfig) -> Result<Arc<dyn Target>> {
     (find(TARGETS, "target", &(config.location)()?)?.open)(config)
 }
 
+/// Ends what connectors have set going elsewhere. It blocks, and is the last use of any of them.
+pub fn wind_down() {
+    lakeferry_databricks::api::wind_down();
+}
+
 pub fn identify_source(location: &str) -> Result<String> {
     identify(SOURCES, "source", location)
 }

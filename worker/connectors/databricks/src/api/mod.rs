@@ -32,6 +32,7 @@ use wire::Finished;
 
 pub use fault::Fault;
 pub use reply::{Linked, Reply, ResultColumn};
+pub use slots::wind_down;
 
 /// One SQL warehouse of a workspace, and the workspace's volumes.
 pub struct Workspace {

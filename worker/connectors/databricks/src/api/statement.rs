@@ -10,6 +10,7 @@ use serde_json::json;
 
 use super::Fault;
 use super::client::{Call, Client};
+use super::slots::EXITING;
 use super::wire::{Finished, Progress, State};
 
 pub const STATEMENTS: &str = "/api/2.0/sql/statements";
@@ -40,7 +41,11 @@ impl Statement<'_> {
     pub async fn execute(&self, sql: &str, delivery: Delivery) -> Result<Finished, Fault> {
         let submitted = self.submit(sql, delivery).await?;
         let id = submitted.statement_id.clone();
-        let ended = match self.wait(submitted, self.cancel).await {
+        let ended = match EXITING
+            .guard(self.wait(submitted, self.cancel))
+            .await
+            .unwrap_or_else(|error| Err(error.into()))
+        {
             Ok(ended) => ended,
             Err(fault) => {
                 let state = self.stop(&id).await;
