@@ -108,6 +108,9 @@ pub struct SourceTable {
     pub columns: Vec<SourceColumn>,
     /// The primary key, else a unique index of NOT NULL columns, else empty.
     pub key: Vec<String>,
+    /// The source does not enforce that key.
+    #[serde(default)]
+    pub is_key_claimed: bool,
     /// An estimate of the stored size. `None` if unknown, as for a view.
     pub bytes: Option<u64>,
     /// An estimate, for progress bars.
@@ -139,7 +142,8 @@ impl SourceColumn {
     /// Whether it is text at the source too, and not only for want of an exact type.
     pub fn is_characters(&self) -> bool {
         let declared = self.declared.to_lowercase();
-        let named = ["char", "text", "clob"].iter().any(|word| declared.contains(word));
+        let named =
+            ["char", "text", "clob"].iter().any(|word| declared.contains(word)) || declared.starts_with("string");
         self.ty == ColumnType::Text && named && !declared.contains("(enum)")
     }
 }

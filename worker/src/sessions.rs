@@ -19,6 +19,9 @@ const TARGET_KEPT_IDLE: Duration = Duration::from_secs(60);
 /// Locked while the snapshot is taken or joined, so that two tasks do it once.
 type SnapshotSlot = Arc<Mutex<Option<Arc<dyn Snapshot>>>>;
 
+/// The run, its target and its stage. Those are resolved, so that a rotated secret opens the target anew.
+type TargetKey = (RunId, String, Option<String>);
+
 /// All that opening a run's target takes. It holds no secret.
 #[derive(Serialize, Deserialize)]
 pub struct TargetAddress {
@@ -32,7 +35,7 @@ pub struct Sessions {
     secrets: Arc<Secrets>,
     slots: u32,
     snapshots: Mutex<HashMap<Epoch, SnapshotSlot>>,
-    targets: Mutex<HashMap<(RunId, String, Option<String>), OpenTarget>>,
+    targets: Mutex<HashMap<TargetKey, OpenTarget>>,
 }
 
 struct OpenTarget {
@@ -81,7 +84,6 @@ impl Sessions {
 
     pub fn target(&self, address: &TargetAddress) -> Result<Arc<dyn Target>> {
         let TargetAddress { job, location, warehouse, run } = address;
-        // The resolved text is the key, so that a rotated secret opens the target anew.
         let stage = warehouse.stage.as_ref().map(|stage| self.secrets.resolve(stage)).transpose()?;
         let key = (*run, self.secrets.resolve(location)?, stage);
         let mut targets = lock(&self.targets);

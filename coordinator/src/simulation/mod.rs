@@ -187,6 +187,7 @@ fn survey(name: TableName) -> Survey {
         key: vec![],
         bytes: Some(chunks),
         rows: None,
+        is_key_claimed: false,
         has_usual_text: true,
         identity: Digest(0),
         detail,

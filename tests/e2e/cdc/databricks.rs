@@ -75,3 +75,35 @@ fn soft_deletes_and_history_keep_the_past() {
             .assert_equals(&job.database.query("TABLE t"));
     }
 }
+
+#[test]
+fn a_late_or_repeated_statement_neither_brings_rows_back_nor_renames_twice() {
+    let setup = "CREATE TABLE t (id int, a text, b text); ALTER TABLE t REPLICA IDENTITY FULL; INSERT INTO t VALUES (1, 'a', 'b')";
+    let (job, workspace) = job(setup, &[]);
+    let job = job.copied();
+    let swap = "ALTER TABLE t RENAME a TO c; ALTER TABLE t RENAME b TO a; ALTER TABLE t RENAME c TO b";
+    for (change, statement) in [("INSERT INTO t VALUES (2, 'x', 'y')", "MERGE INTO"), (swap, "CREATE OR REPLACE")] {
+        job.database.execute(change);
+        workspace.inject(Fault::HeldBack.containing(statement));
+        let mut stuck = job.command("sync", &[]).spawn();
+        stuck.process.wait_until("its statement is held", |_| !workspace.held().is_empty());
+        stuck.kill();
+        workspace.inject(Fault::LostReply.containing(statement));
+        let outcome = job.stream("DELETE FROM t WHERE id = 2; INSERT INTO t VALUES (1, 'a', 'b')");
+        workspace.release();
+        job.assert_equal(&outcome);
+    }
+}
+
+#[test]
+fn on_a_cluster_only_the_targets_region_has_the_token() {
+    let (cluster, workspace) = (Cluster::new(1, &[]), Workspace::start());
+    let _east =
+        cluster.join(cluster.bare_worker("east").args(["--region", "east"]).env("PG_PASSWORD", POSTGRES_PASSWORD));
+    let _west = cluster.join(cluster.bare_worker("west").args(["--region", "west"]).env("PG_TOKEN", &workspace.token));
+    let options = ["--source-region", "east", "--target-region", "west", "--metadata-schema", "books"];
+    let mut job = Job::new(PAIR).in_cluster(cluster).with(&options);
+    job.lake = workspace.url().replace(&workspace.token, "${PG_TOKEN}");
+    job.copied().stream(CHANGE_PAIR);
+    assert!(workspace.volume_files().iter().all(|file| file.contains("/books/")));
+}

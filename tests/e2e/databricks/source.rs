@@ -263,3 +263,19 @@ fn two_workers_read_the_same_version() {
     sync.wait().succeeds().delta("default.t").assert_equals(&case.query("SELECT * FROM t VERSION AS OF 0"));
     assert_eq!(case.readings().len(), 2);
 }
+
+#[test]
+fn a_merge_does_not_trust_the_primary_key() {
+    let case = Case::new(&[
+        "CREATE TABLE t (id INT NOT NULL, CONSTRAINT own PRIMARY KEY (id)) USING DELTA",
+        "INSERT INTO t VALUES (1), (1)",
+    ]);
+    case.sync(&["--mode", "merge"]).run().fails(1, "more than one row with the key");
+}
+
+#[test]
+fn one_catalog_is_copied_to_another() {
+    let (case, other) = (Case::large(), Workspace::start());
+    let outcome = case.sandbox.sync(&case.workspace.url(), &other.url()).args(IN_CHUNKS).run().succeeds();
+    outcome.delta("default.t").assert_equals(&case.query("SELECT * FROM t"));
+}

@@ -94,7 +94,8 @@ fn merge(scan: &Scan, options: &TableOptions, key: &[String], cursor: Option<Col
         return Err(Error::usage("it has no primary key or unique index to merge by: name its key with --key"));
     }
     let own_key = &scan.table.key;
-    let has_own_key = !own_key.is_empty() && own_key.iter().all(|name| key.contains(name));
+    let has_own_key =
+        !own_key.is_empty() && !scan.table.is_key_claimed && own_key.iter().all(|name| key.contains(name));
     // Values that differ at the source can become equal when they are replaced or retyped.
     let is_exact = !matches!(options.on_unfit, Some(OnUnfit::Null | OnUnfit::Clamp))
         && key.iter().all(|name| !options.types.contains_key(name));

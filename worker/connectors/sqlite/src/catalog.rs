@@ -58,6 +58,7 @@ pub(crate) fn describe(connection: &Connection, path: &Path, names: &[TableName]
         // A column that cannot be computed spoils the estimate, but the job may well leave it out.
         let (rows, bytes) = estimate(connection, &name.table, form, &columns, &storage).unwrap_or_default();
         Ok(SourceTable {
+            is_key_claimed: false,
             has_usual_text: false,
             name: name.clone(),
             key: key(connection, &name.table)?,

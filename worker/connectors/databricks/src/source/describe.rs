@@ -62,6 +62,7 @@ pub(super) fn describe(catalog: &Catalog, table: &Listed, key: &[String], cancel
         key: key.unwrap_or_default(),
         bytes,
         rows: None,
+        is_key_claimed: true,
         has_usual_text: true,
         identity: Digest::of(&(&catalog.name, &pin, &columns)),
         detail: Opaque::new(&pin),
@@ -87,8 +88,7 @@ fn columns(catalog: &Catalog, name: &TableName, pin: Option<&Pin>, cancel: &Canc
     let column = |ResultColumn { name, type_text }| SourceColumn {
         name,
         ty: closest_type(&type_text).unwrap_or(ColumnType::Text),
-        // Only by this word is a column known to be text at the source too.
-        declared: if closest_type(&type_text) == Some(ColumnType::Text) { type_text + " (text)" } else { type_text },
+        declared: type_text,
     };
     Ok(reply.columns.into_iter().map(column).collect())
 }

@@ -183,6 +183,8 @@ impl Target for Warehouse {
                 writer.name
             )));
         }
+        let columns: &Vec<_> =
+            &columns.iter().map(|it| Column::new(names::without_variables(&it.name), it.ty.clone())).collect();
         let kept = writer.table.as_ref().filter(|_| !matches!(write, Write::Replace | Write::Change));
         let names = match &writer.table {
             // An overwrite can then keep the table's definition.

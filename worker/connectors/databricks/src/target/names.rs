@@ -46,8 +46,14 @@ pub fn stored_name(catalog: &str, name: &str) -> String {
         _ => c.is_control() || ". /".contains(c),
     };
     let lower = name.to_lowercase();
-    let cleaned: String = lower.chars().take(MOST_CHARACTERS).map(|c| if is_unsafe(c) { '_' } else { c }).collect();
+    let cleaned: String =
+        without_variables(&lower).chars().take(MOST_CHARACTERS).map(|c| if is_unsafe(c) { '_' } else { c }).collect();
     if cleaned == lower && !name.is_empty() { lower } else { format!("{cleaned}_{}", Digest::of(name).short()) }
+}
+
+/// Databricks fills in `${...}` even between backticks.
+pub fn without_variables(name: &str) -> String {
+    name.replace("${", "$_{")
 }
 
 pub fn quoted(name: &str) -> String {
@@ -68,6 +74,7 @@ mod tests {
         assert_eq!(stored_name("main", "it's-`é`"), "it's-`é`");
         assert_eq!(stored_name("main", "a/b"), "a_b_bb951b44");
         assert_eq!(stored_name(HIVE, "a/b"), "a_b_bb951b44");
+        assert!(stored_name("main", "${env:x}").starts_with("$_{env:x}_"));
         assert_ne!(stored_name(HIVE, "a-b"), stored_name(HIVE, "a+b"));
         assert!(stored_name("main", &"é".repeat(300)).chars().count() <= 255);
     }

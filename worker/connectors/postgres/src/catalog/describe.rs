@@ -61,6 +61,7 @@ fn table(
 
     let is_stored = family.leaves().all(|leaf| leaf.filenode != Oid(0));
     SourceTable {
+        is_key_claimed: false,
         has_usual_text: true,
         name: root.name.clone(),
         key: indexes.iter().find_map(|index| index.key(attributes)).unwrap_or_default(),
