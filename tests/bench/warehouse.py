@@ -47,7 +47,8 @@ def _staging_seconds(command: list[str | Path], folder: Path) -> float:
     """Lets the run finish too."""
     os.sync()
     start, staged, lines = time.perf_counter(), None, []
-    with subprocess.Popen([*command, "-v"], cwd=folder, env={"HOME": str(folder)}, stderr=subprocess.PIPE) as process:
+    place = {"cwd": folder, "env": {"HOME": str(folder)}}
+    with subprocess.Popen([*command, "-v"], **place, stdout=subprocess.DEVNULL, stderr=subprocess.PIPE) as process:
         for line in map(bytes.decode, process.stderr or []):
             lines.append(line)
             if staged is None and STAGING_ENDS in line:
