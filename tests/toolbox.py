@@ -22,7 +22,6 @@ READERS = (
 )
 
 WORKSPACE = (
-    "deltalake==1.8.0",
     "pyarrow==27.0.0",
     "pysail==0.7.2",
     "pyspark-client==4.2.0",

@@ -92,6 +92,16 @@ fn a_merge_takes_the_targets_key_if_the_source_has_none() {
     load.workspace.sql("INSERT INTO public.t VALUES (1, 'old'), (2, 'old')");
     assert_eq!(load.sync("", &["--mode", "merge"]), [0, 1, 0]);
     assert_eq!(load.table().sql("SELECT v FROM t ORDER BY v"), json!([["new"], ["old"]]));
+    load.database.execute("ALTER TABLE t ALTER id TYPE bigint");
+    load.try_sync(&["--mode", "merge"]).fails(1, "widen the column yourself");
+}
+
+#[test]
+fn a_key_that_comes_to_hold_null_is_no_longer_declared() {
+    let (load, options) = (Load::new("CREATE TABLE t AS SELECT 1 AS id"), ["--mode", "merge", "--key", "id"]);
+    load.sync("", &options);
+    assert_eq!(load.sync("INSERT INTO t VALUES (NULL)", &options), [1, 1, 0]);
+    load.assert_holds("TABLE t");
 }
 
 #[test]

@@ -65,6 +65,29 @@ fn a_statement_that_starts_late_undoes_nothing() {
 }
 
 #[test]
+fn what_others_do_while_a_statement_is_unsettled_is_respected() {
+    let options = ["--mode", "merge", "--cursor", "id", "--cursor-overlap", "0"];
+    let interrupted = || {
+        let load = Load::new(ORDERS);
+        load.sync("", &options);
+        load.database.execute("INSERT INTO t VALUES (21)");
+        load.workspace.inject(Fault::LostReply.containing("MERGE INTO"));
+        load.try_sync(&[&options[..], &["--retries", "0"]].concat()).fails(1, "was lost");
+        load
+    };
+    let load = interrupted();
+    load.workspace.sql("INSERT OVERWRITE public.t SELECT * FROM public.t WHERE id = 1");
+    load.sync("", &options);
+    load.assert_holds("TABLE t");
+
+    let load = interrupted();
+    load.workspace.sql("DROP TABLE public.t");
+    load.workspace.sql("CREATE TABLE public.t AS SELECT 0 AS id, 'mine' AS v, current_timestamp() AS at");
+    load.try_sync(&[]).fails(1, "this job did not create it");
+    assert_eq!(load.table().count(), 1);
+}
+
+#[test]
 fn a_restore_voids_the_cursor() {
     let (load, options) = (Load::new(ORDERS), ["--mode", "merge", "--cursor", "id", "--cursor-overlap", "0"]);
     load.sync("", &options);

@@ -53,12 +53,21 @@ pub struct Intent {
     /// The staged file without which it fails, and the others that it reads.
     pub gate: String,
     pub files: Vec<String>,
-    /// The table's version before it, if there was a table.
-    pub base: Option<u64>,
+    /// `None` if it makes the table.
+    pub base: Option<Base>,
+    /// It makes the table anew from the rows at its base.
+    pub keeps_rows: bool,
     /// How many rows the table must have after it.
     pub rows: u64,
     /// What holds after it, but for the table's id, version and rows.
     pub record: Option<Record>,
+}
+
+/// The table before a statement.
+#[derive(Clone, PartialEq, Serialize, Deserialize)]
+pub struct Base {
+    pub id: String,
+    pub version: u64,
 }
 
 /// Why sending a statement again does no harm.

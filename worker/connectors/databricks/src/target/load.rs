@@ -13,6 +13,7 @@ use super::sql::change::Deletes;
 use super::sql::definition::{Definition, declare_key, properties};
 use super::sql::{Sides, Statements, append, change, merge};
 use super::stage::{self, Files, Staging};
+use super::table::Table;
 use super::writer::Writer;
 use crate::api::Reply;
 
@@ -134,8 +135,18 @@ impl Load<'_> {
             (statements.publish, if only_adds { Repeat::Loaded } else { Repeat::Same }, Vec::new())
         };
         let (gate, files) = (self.gate.to_owned(), [&files.names[..], &self.deletes.names].concat());
-        let base = writer.table.as_ref().map(|table| table.version);
-        Ok(Plan::Publish(Box::new(Intent { statement, repeat, then, gate, files, base, rows, record: Some(record) })))
+        let (base, keeps_rows) = (writer.table.as_ref().map(Table::base), false);
+        Ok(Plan::Publish(Box::new(Intent {
+            statement,
+            repeat,
+            then,
+            gate,
+            files,
+            base,
+            keeps_rows,
+            rows,
+            record: Some(record),
+        })))
     }
 
     fn statements(&self, sides: &Sides<'_>, swaps: bool) -> Result<Statements> {

@@ -31,30 +31,40 @@ impl Writer<'_> {
         let Some(table) = &self.table else { return Ok(Some(true)) };
         let (old, new): (Vec<_>, Vec<_>) = wanted.columns.iter().partition(|it| table.column(&it.name).is_some());
         let retyped: Vec<_> = old.iter().filter(|it| table.type_of(&it.name).as_ref() != Some(&it.ty)).collect();
+        let key = self.ledger.state.done.as_ref().map_or(&[][..], |done| &done.key);
+        let has_values = |name: &String| {
+            wanted.columns.iter().position(|it| it.name == *name).is_some_and(|it| !files.with_nulls.contains(&it))
+        };
+        let loses_key = files.rows > 0 && !key.iter().all(has_values);
         if batch.write == Write::Replace {
             let partition_by = names_at(wanted, &wanted.settings.partition_by);
-            let key = self.ledger.state.done.as_ref().map(|done| &done.key).filter(|key| !key.is_empty());
             let only_grows = retyped.is_empty() && old.len() == table.columns.len();
             if !only_grows
                 || (!partition_by.is_empty() && partition_by != table.partition_by)
-                || key.is_some_and(|key| *key != key_of(wanted, files))
+                || (!key.is_empty() && key != key_of(wanted, files))
             {
                 return self.check_may_remake(table).map(|()| Some(true));
             }
         } else if retyped.iter().any(|it| table.type_of(&it.name).is_none_or(|stored| !it.ty.holds(&stored))) {
             return Ok(None);
-        } else if !retyped.is_empty() {
-            let column =
-                |name: &str| {
-                    let wider = retyped.iter().find(|it| it.name == name).map(|it| it.ty.clone());
-                    let ty = wider.or(table.type_of(name)).ok_or_else(|| Error::failed(format!(
-                    "\"{}\" must become {}, and Lakeferry cannot rewrite the column \"{name}\": widen it yourself",
-                    retyped[0].name, retyped[0].ty
-                )))?;
-                    Ok((Column::new(name, ty), Origin::Column(name.to_owned())))
-                };
+        } else if let Some(Column { name, ty, .. }) = retyped.first().filter(|_| !batch.marker.owned) {
+            return Err(Error::failed(format!(
+                "\"{name}\" must become {ty}, and this job did not create the table, so it does not make it anew: widen the column yourself"
+            )));
+        } else if !retyped.is_empty() || loses_key {
+            let column = |name: &str| {
+                let wider = retyped.iter().find(|it| it.name == name).map(|it| it.ty.clone());
+                let ty = wider.or(table.type_of(name)).ok_or_else(|| {
+                    Error::failed(format!(
+                        "the table must be made anew, and Lakeferry cannot write its column \"{name}\""
+                    ))
+                })?;
+                Ok((Column::new(name, ty), Origin::Column(name.to_owned())))
+            };
             let columns = table.names().map(column).collect::<Result<Vec<_>>>()?;
-            self.remake(&columns, self.record()?, staging, memory)?;
+            let record =
+                self.record()?.map(|record| if loses_key { Record { key: Vec::new(), ..record } } else { record });
+            self.remake(&columns, record, staging, memory)?;
         }
         let mut properties = definition::properties_for(&new);
         properties.extend(definition::properties(&wanted.settings)?);
@@ -94,12 +104,22 @@ impl Writer<'_> {
             None => self.remake(columns, Some(record), &staging, memory)?,
             Some(new) if new.is_empty() => self.note(record)?,
             Some(new) => {
-                let base = Some(table.version);
+                let base = Some(table.base());
                 self.set_properties(definition::properties_for(&new))?;
                 let (statement, repeat) =
                     (definition::add_columns(&self.name, &new), Repeat::Added(new[0].name.clone()));
                 let (gate, then, files) = (staging.gate(Vec::new())?, Vec::new(), Vec::new());
-                self.publish(Intent { statement, repeat, then, gate, files, base, rows, record: Some(record) })?;
+                self.publish(Intent {
+                    statement,
+                    repeat,
+                    then,
+                    gate,
+                    files,
+                    base,
+                    keeps_rows: false,
+                    rows,
+                    record: Some(record),
+                })?;
             }
         }
         Ok(self.committed())
@@ -159,13 +179,12 @@ impl Writer<'_> {
         let (stamp, names) = (BatchId::random(), Vec::from_iter(wanted.iter().map(|column| column.name.as_str())));
         let statement =
             Definition::of(table, renamed).create(&self.name, true, stamp, &names, &select_as(&names, &rows));
-        let (then, base) = (definition::declare_key(&self.name, &key), Some(table.version));
+        let (then, base) = (definition::declare_key(&self.name, &key), Some(table.base()));
         record.iter_mut().for_each(|record| record.key = key.clone());
         let rows = table.count(self.workspace, self.cancel)?;
         // It puts back the rows of that version, so it would undo anything newer.
         self.look()?;
-        let written = self.table.as_ref().zip(base).map(|(table, base)| table.since(self.workspace, base, self.cancel));
-        if written.transpose()?.is_none_or(|since| since.iter().any(|it| it.may_change_rows())) {
+        if self.table.is_none() || !self.writes_since(base.as_ref())?.is_empty() {
             return Err(Error::passing("someone else wrote to the table while its columns were being changed"));
         }
         self.publish(Intent {
@@ -175,6 +194,7 @@ impl Writer<'_> {
             gate,
             files: files.names.clone(),
             base,
+            keeps_rows: true,
             rows,
             record,
         })?;

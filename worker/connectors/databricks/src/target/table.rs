@@ -6,6 +6,7 @@ use lakeferry_common::schema::ColumnType;
 use lakeferry_common::{Cancel, Error, Result, json};
 use serde::de::DeserializeOwned;
 
+use super::ledger::Base;
 use super::names::{FullName, HIVE, literal, quoted};
 use crate::api::{Reply, ResultColumn, Workspace};
 use crate::types::column_type;
@@ -22,6 +23,8 @@ pub struct Table {
     pub partition_by: Vec<String>,
     pub cluster_by: Vec<String>,
     pub properties: BTreeMap<String, String>,
+    /// The properties that a table is given, but keeps in its protocol.
+    pub protocol: BTreeMap<String, String>,
     pub version: u64,
     /// The newest first.
     recent: Vec<Operation>,
@@ -29,7 +32,7 @@ pub struct Table {
 
 #[derive(Clone, PartialEq)]
 pub struct Operation {
-    version: u64,
+    pub version: u64,
     time: String,
     name: String,
     parameters: BTreeMap<String, serde_json::Value>,
@@ -53,6 +56,7 @@ impl Table {
             partition_by: nested(&detail, 0, "partitionColumns")?,
             cluster_by: nested(&detail, 0, "clusteringColumns")?,
             properties: nested(&detail, 0, "properties")?,
+            protocol: protocol(&detail)?,
             version: last.version,
             recent,
         }))
@@ -66,8 +70,12 @@ impl Table {
 
     /// Enough for the statements about a table that has just the batch's columns.
     pub fn planned(name: &FullName) -> Self {
-        let (id, columns, partition_by, cluster_by, properties, version, recent) = Default::default();
-        Self { name: name.clone(), id, columns, partition_by, cluster_by, properties, version, recent }
+        let (id, columns, partition_by, cluster_by, properties, protocol, version, recent) = Default::default();
+        Self { name: name.clone(), id, columns, partition_by, cluster_by, properties, protocol, version, recent }
+    }
+
+    pub fn base(&self) -> Base {
+        Base { id: self.id.clone(), version: self.version }
     }
 
     pub fn names(&self) -> impl Iterator<Item = &str> {
@@ -137,6 +145,13 @@ pub fn primary_key(workspace: &Workspace, name: &FullName, cancel: &Cancel) -> R
          WHERE c.constraint_type = 'PRIMARY KEY' AND k.table_schema = {schema} AND k.table_name = {table} ORDER BY k.ordinal_position"
     );
     Ok(workspace.run(&query, cancel)?.rows.into_iter().flatten().flatten().collect())
+}
+
+fn protocol(detail: &Reply) -> Result<BTreeMap<String, String>> {
+    let features = nested::<Vec<String>>(detail, 0, "tableFeatures")?.into_iter();
+    let version = |name: &str| Some((format!("delta.{name}"), detail.get(0, name)?.to_owned()));
+    let versions = ["minReaderVersion", "minWriterVersion"].into_iter().filter_map(version);
+    Ok(features.map(|name| (format!("delta.feature.{name}"), "supported".to_owned())).chain(versions).collect())
 }
 
 fn history(workspace: &Workspace, name: &FullName, most: u64, cancel: &Cancel) -> Result<Vec<Operation>> {

@@ -13,9 +13,9 @@ use lakeferry_common::target::Existing;
 use lakeferry_common::{Cancel, Error, ErrorKind, Result, lock};
 use lakeferry_storage::Folder;
 
-use super::ledger::{Intent, Ledger, Record, Repeat, State};
+use super::ledger::{Base, Intent, Ledger, Record, Repeat, State};
 use super::names::FullName;
-use super::sql::definition::{STAMP, create_schema};
+use super::sql::definition::{self, STAMP, create_schema};
 use super::stage;
 use super::table::{Operation, Table};
 use crate::api::{Fault, Reply, Workspace};
@@ -103,11 +103,12 @@ impl Writer<'_> {
         let done = self.ledger.state.done.clone();
         self.ledger.write(State { done: done.clone(), pending: Some(intent.clone()), spent: None })?;
         fail::fail_point!("warehouse-before-statement");
-        match self.send(&intent) {
-            Ok(()) => self.complete(intent, true),
-            Err(fault) if fault.may_have_run => Err(fault.error),
-            Err(fault) => self.settle(&intent, done).and(Err(fault.error)),
+        let Err(fault) = self.send(&intent) else { return self.complete(intent, true) };
+        // A statement can fail after its commit, so only the table's history shows that it did nothing.
+        if !fault.may_have_run && self.look().is_ok() && !self.has_changed_since(&intent)? {
+            self.settle(&intent, done)?;
         }
+        Err(fault.error)
     }
 
     fn send(&self, intent: &Intent) -> Result<(), Fault> {
@@ -121,30 +122,67 @@ impl Writer<'_> {
     }
 
     fn repeat(&mut self, intent: Intent) -> Result<()> {
-        let has_run = |table: &Table| match &intent.repeat {
+        let done = self.ledger.state.done.clone();
+        let is_same_table = self.table.as_ref().map(|table| &table.id) == intent.base.as_ref().map(|base| &base.id);
+        if is_same_table && intent.base.is_some() {
+            self.fence()?;
+        }
+        if self.has_run(&intent) {
+            return self.complete(intent, false);
+        } else if !is_same_table || (intent.base.is_some() && matches!(intent.repeat, Repeat::Stamped(_))) {
+            // Sent again, it would undo whatever has been written since.
+            return self.withdraw(&intent, done);
+        }
+        let error = match self.send(&intent) {
+            Ok(()) => return self.complete(intent, false),
+            Err(fault) if fault.error.kind != ErrorKind::Failed => return Err(fault.error),
+            Err(fault) => fault.error,
+        };
+        self.look()?;
+        if self.has_run(&intent) {
+            self.complete(intent, false)
+        } else if !self.has_changed_since(&intent)? {
+            self.withdraw(&intent, done)
+        } else if intent.repeat == Repeat::Loaded {
+            Err(error.context("finishing an append that was interrupted, which `lakeferry drop` gives up"))
+        } else {
+            // It may have run the first time, so all is read again.
+            self.withdraw(&intent, done.map(Record::without_position))
+        }
+    }
+
+    /// A change to a table's properties fails every write to it that is under way.
+    fn fence(&mut self) -> Result<()> {
+        match self.run(&definition::fence(&self.name)) {
+            Err(error) if error.kind == ErrorKind::Failed => {
+                tracing::warn!("cannot stop an earlier statement: {error}")
+            }
+            fenced => drop(fenced?),
+        }
+        self.look()
+    }
+
+    /// False too where the table cannot tell.
+    fn has_run(&self, intent: &Intent) -> bool {
+        self.table.as_ref().is_some_and(|table| match &intent.repeat {
             Repeat::Stamped(stamp) => table.properties.get(STAMP) == Some(&stamp.to_string()),
             Repeat::Added(column) => table.column(column).is_some(),
             Repeat::Same | Repeat::Loaded => false,
-        };
-        let fault = match if self.table.as_ref().is_some_and(has_run) { Ok(()) } else { self.send(&intent) } {
-            Ok(()) => return self.complete(intent, false),
-            Err(fault) if fault.error.kind != ErrorKind::Failed => return Err(fault.error),
-            Err(fault) => fault,
-        };
-        self.look()?;
-        let done = self.ledger.state.done.clone();
-        match &self.table {
-            Some(table) if has_run(table) => self.complete(intent, false),
-            Some(table) if Some(table.version) != intent.base && intent.repeat == Repeat::Loaded => {
-                Err(fault.error.context("finishing an append that was interrupted, which `lakeferry drop` gives up"))
-            }
-            // It may have run the first time, so all is read again.
-            Some(table) if Some(table.version) != intent.base => {
-                self.settle(&intent, done.map(Record::without_position))
-            }
-            // An append reads no gate.
-            _ => self.settle(&intent, done).and_then(|()| stage::delete(&self.folder, &intent.files)),
-        }
+        })
+    }
+
+    fn has_changed_since(&self, intent: &Intent) -> Result<bool> {
+        Ok(self.has_run(intent) || !self.writes_since(intent.base.as_ref())?.is_empty())
+    }
+
+    /// The commits that may have changed rows, the newest first.
+    pub fn writes_since(&self, base: Option<&Base>) -> Result<Vec<Operation>> {
+        let Some((table, base)) = self.table.as_ref().zip(base) else { return Ok(Vec::new()) };
+        Ok(table
+            .since(self.workspace, base.version, self.cancel)?
+            .into_iter()
+            .filter(Operation::may_change_rows)
+            .collect())
     }
 
     fn complete(&mut self, intent: Intent, is_first: bool) -> Result<()> {
@@ -158,19 +196,35 @@ impl Writer<'_> {
         }
         self.look_after(usize::from(is_first && matches!(intent.repeat, Repeat::Same | Repeat::Loaded)))?;
         let table = self.table.as_ref().ok_or_else(|| Error::passing("someone else dropped the target table"))?;
-        let since = intent.base.map(|base| table.since(self.workspace, base, self.cancel)).transpose()?;
-        // No count can be expected of a table that others wrote to meanwhile.
-        let is_wrong = rows != intent.rows && since.iter().flatten().filter(|it| it.may_change_rows()).count() <= 1;
+        let writes = self.writes_since(intent.base.as_ref())?;
+        let problem = match &writes[..] {
+            [] | [_] if rows != intent.rows && (intent.base.is_some() || is_first) => {
+                Some(format!("the warehouse left {rows} rows in the table, not {}", intent.rows))
+            }
+            [last, _, ..] if intent.keeps_rows && last.replaces_all() => Some(
+                "someone wrote to the table just before it was made anew with other columns, which undid that"
+                    .to_owned(),
+            ),
+            _ => None,
+        };
+        let own = usize::from(
+            matches!(intent.repeat, Repeat::Stamped(_)) || intent.statement.starts_with("INSERT OVERWRITE"),
+        );
+        let has_place = problem.is_none() && writes.iter().filter(|write| write.replaces_all()).count() <= own;
         let record =
             intent.record.clone().map(|it| Record { table_id: table.id.clone(), version: table.version, rows, ..it });
-        self.settle(&intent, if is_wrong { record.map(Record::without_position) } else { record })?;
-        if is_wrong {
-            let undo =
-                intent.base.map(|base| format!(": RESTORE TABLE {} TO VERSION AS OF {base} undoes that", self.name));
-            let (expected, undo) = (intent.rows, undo.unwrap_or_default());
-            return Err(Error::failed(format!("the warehouse left {rows} rows in the table, not {expected}{undo}")));
-        }
-        Ok(())
+        self.settle(&intent, if has_place { record } else { record.map(Record::without_position) })?;
+        let Some(problem) = problem else { return Ok(()) };
+        let undo = writes
+            .first()
+            .map(|last| format!(": RESTORE TABLE {} TO VERSION AS OF {} goes back", self.name, last.version - 1));
+        Err(Error::failed(problem + &undo.unwrap_or_default()))
+    }
+
+    /// An append reads no gate, so its rows go too.
+    fn withdraw(&mut self, intent: &Intent, done: Option<Record>) -> Result<()> {
+        self.settle(intent, done)?;
+        stage::delete(&self.folder, &intent.files)
     }
 
     pub fn settle(&mut self, intent: &Intent, done: Option<Record>) -> Result<()> {

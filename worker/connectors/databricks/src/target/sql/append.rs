@@ -15,7 +15,7 @@ pub fn all(sides: &Sides<'_>) -> Statements {
         format!("CAST(c{place} AS {}) AS {}", sql_type(&column.ty), quoted(&column.name))
     };
     let publish = format!(
-        "COPY INTO {} FROM (SELECT {} FROM {}) FILEFORMAT = PARQUET PATTERN = {} FORMAT_OPTIONS ('{}' = '{}')",
+        "COPY INTO {} FROM (SELECT {} FROM {}) FILEFORMAT = PARQUET PATTERN = {} FORMAT_OPTIONS ('ignoreMissingFiles' = 'false', '{}' = '{}')",
         sides.name,
         list(&sides.own(), value),
         literal(&sides.folder),

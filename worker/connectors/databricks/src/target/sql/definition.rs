@@ -108,8 +108,17 @@ pub fn properties_for(new: &[&Column]) -> Properties {
 /// `None` if it has them all.
 pub fn set_properties(table: &Table, mut wanted: Properties) -> Option<String> {
     let is_mapped = table.properties.get(MAPPING).is_some_and(|mode| mode != "none");
-    wanted.retain(|key, value| table.properties.get(key) != Some(value) && !(key == MAPPING && is_mapped));
+    wanted.retain(|key, value| {
+        table.properties.get(key).or(table.protocol.get(key)) != Some(value) && !(key == MAPPING && is_mapped)
+    });
     (!wanted.is_empty()).then(|| format!("ALTER TABLE {} SET {}", table.name, clause(&wanted)))
+}
+
+pub fn fence(name: &FullName) -> String {
+    format!(
+        "ALTER TABLE {name} SET {}",
+        clause(&[("lakeferry.fence".to_owned(), BatchId::random().to_string())].into())
+    )
 }
 
 pub fn add_columns(name: &FullName, new: &[&Column]) -> String {
