@@ -15,7 +15,7 @@ use crate::json::Opaque;
 use crate::schema::{Column, ColumnType, TableName};
 use crate::shelf::Shelf;
 use crate::source::{Filter, Resolve, SourceColumn};
-use crate::{Cancel, Result};
+use crate::{Cancel, Error, Result};
 
 /// What a connector is opened with. Opening writes nothing.
 #[derive(Clone)]
@@ -250,7 +250,22 @@ pub struct TableSettings {
     pub change_data_feed: Option<bool>,
 }
 
+pub const DELETION_VECTORS: &str = "delta.enableDeletionVectors";
+pub const CHANGE_FEED: &str = "delta.enableChangeDataFeed";
+
 impl TableSettings {
+    /// The properties that have an option of their own, where that is given.
+    pub fn switches(&self) -> Result<Vec<(&'static str, bool)>> {
+        let options = [(DELETION_VECTORS, self.deletion_vectors), (CHANGE_FEED, self.change_data_feed)];
+        let given: Vec<_> = options.into_iter().filter_map(|(key, wanted)| Some((key, wanted?))).collect();
+        match given.iter().find(|(key, wanted)| self.properties.get(*key).is_some_and(|it| *it != wanted.to_string())) {
+            Some((key, _)) => {
+                Err(Error::usage(format!("the table property {key} contradicts the option for the same thing")))
+            }
+            None => Ok(given),
+        }
+    }
+
     /// Of what a commit can change without rewriting rows.
     pub fn digest(&self) -> Digest {
         Digest::of(&(&self.properties, self.deletion_vectors, self.change_data_feed))

@@ -306,9 +306,10 @@ fn a_second_append_adds_to_the_first<S: Subject>() {
 }
 
 macro_rules! suite {
-    ($source:ident: $subject:ty) => {
+    ($source:ident: $subject:ty $(, $more:ident)*) => {
         suite!(
-            $source: $subject,
+            @cases $source: $subject,
+            $($more,)*
             basic_types_arrive_intact,
             an_empty_table_arrives_with_its_columns,
             many_chunks_hold_each_row_once,
@@ -316,13 +317,12 @@ macro_rules! suite {
             wrong_options_are_refused_and_write_nothing,
             a_limit_applies_after_the_filter,
             columns_are_chosen_and_retyped,
-            odd_names_stay_names,
             views_are_copied_only_when_named,
             a_second_overwrite_replaces_the_first,
             a_second_append_adds_to_the_first
         );
     };
-    ($source:ident: $subject:ty, $($case:ident),+) => {
+    (@cases $source:ident: $subject:ty, $($case:ident),+) => {
         mod $source {
             $(#[test]
             fn $case() {
@@ -332,19 +332,7 @@ macro_rules! suite {
     };
 }
 
-suite!(postgres: super::Database);
-suite!(sqlite: super::SqliteFile);
+suite!(postgres: super::Database, odd_names_stay_names);
+suite!(sqlite: super::SqliteFile, odd_names_stay_names);
 // Its tables cannot have the odd names. `databricks/source.rs` tries those that they can.
-suite!(
-    databricks: super::Warehouse,
-    basic_types_arrive_intact,
-    an_empty_table_arrives_with_its_columns,
-    many_chunks_hold_each_row_once,
-    filters_pick_the_same_rows,
-    wrong_options_are_refused_and_write_nothing,
-    a_limit_applies_after_the_filter,
-    columns_are_chosen_and_retyped,
-    views_are_copied_only_when_named,
-    a_second_overwrite_replaces_the_first,
-    a_second_append_adds_to_the_first
-);
+suite!(databricks: super::Warehouse);

@@ -2,6 +2,7 @@
 //! Calls block, so they belong on a blocking thread of a multi-threaded Tokio runtime.
 
 pub mod api;
+mod catalog;
 mod location;
 mod source;
 mod target;

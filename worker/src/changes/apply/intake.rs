@@ -4,9 +4,8 @@ use std::cell::OnceCell;
 use std::collections::HashMap;
 use std::sync::Arc;
 
-use arrow::array::{ArrayRef, RecordBatch, UInt32Array, new_null_array};
-use arrow::compute::take;
-use lakeferry_common::batches::Spill;
+use arrow::array::{ArrayRef, RecordBatch, new_null_array};
+use lakeferry_common::batches::{Spill, repeat};
 use lakeferry_common::ids::{ColumnId, LogPosition};
 use lakeferry_common::job::{Deletes, TableOptions};
 use lakeferry_common::log::Operation;
@@ -119,7 +118,7 @@ impl<'a> Intake<'a> {
                 Some((_, Some(values))) => values?,
                 Some((id, None)) => {
                     let fill = self.fill(*id, &column.ty)?;
-                    take(&fill, &UInt32Array::from_value(0, rows), None).or_failed("filling a new column")?
+                    repeat(&fill, rows).or_failed("filling a new column")?
                 }
                 None => new_null_array(&column.ty.to_arrow(), rows),
             });

@@ -8,8 +8,8 @@ use lakeferry_common::{Cancel, Error, ErrorKind, Result};
 use lakeferry_sql::Dialect::Databricks;
 use serde::{Deserialize, Serialize};
 
-use super::catalog::{Catalog, text};
 use crate::api::{Fault, ResultColumn};
+use crate::catalog::{Catalog, text};
 use crate::types::closest_type;
 
 /// A table's `detail`, which is `None` for what has no versions to read, such as a view.

@@ -3,7 +3,6 @@
 //! Nothing is held at the server. Each table is pinned to a version when it is described, and that
 //! version travels with the table, so every worker reads the same rows.
 
-mod catalog;
 mod describe;
 mod results;
 mod select;

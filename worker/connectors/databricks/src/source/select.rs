@@ -6,8 +6,8 @@ use lakeferry_common::{Error, Result};
 use lakeferry_sql::Dialect::Databricks;
 use lakeferry_sql::Predicate;
 
-use super::catalog::Catalog;
 use super::describe::{Pin, relation};
+use crate::catalog::Catalog;
 use crate::types::closest_type;
 
 /// The defaults would use the session's zone, cut times to milliseconds and leave out NULL fields.

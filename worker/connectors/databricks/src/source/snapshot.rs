@@ -10,11 +10,11 @@ use lakeferry_common::schema::TableName;
 use lakeferry_common::source::{Chunk, Listed, Moment, Scan, Snapshot, SnapshotToken, SourceTable};
 use lakeferry_common::{Cancel, Error, Result, lock};
 
-use super::catalog::Catalog;
 use super::describe::{Pin, describe, explain};
 use super::results::{Results, Share, download};
 use super::{select, values};
 use crate::api::{Fault, Linked, Workspace};
+use crate::catalog::Catalog;
 
 /// No statement gives the versions of many tables, so they are asked for side by side.
 const DESCRIBED_AT_ONCE: usize = 10;

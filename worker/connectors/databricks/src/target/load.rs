@@ -19,14 +19,8 @@ use crate::api::Reply;
 
 impl Writer<'_> {
     pub fn commit(&mut self, batch: &Batch, change: Option<Change<'_>>, memory: usize) -> Result<Commit> {
-        let record = self.record()?;
-        let has_place = record.as_ref().is_some_and(|record| record.position.is_some());
-        if let Some(record) = record.as_ref().filter(|record| record.marker.id == batch.marker.id) {
-            return Ok(record.commit());
-        } else if record.as_ref().map(|record| record.marker) != batch.previous
-            || (change.is_some() && !has_place && self.has_lost_place())
-        {
-            return Ok(Commit::Conflict);
+        if let Some(commit) = self.check_marker(batch.previous, &batch.marker, change.is_some())? {
+            return Ok(commit);
         }
         let sizes = self.folder.sizes(batch.files.iter().map(|file| file.name.as_str()))?;
         if batch.files.iter().zip(sizes).any(|(file, size)| size != Some(file.bytes)) {
@@ -58,9 +52,18 @@ impl Writer<'_> {
         self.ledger.state.done.as_ref().map_or(Commit::Conflict, Record::commit)
     }
 
-    /// Whether the last commit had a position, which someone else has made void.
-    pub fn has_lost_place(&self) -> bool {
-        self.ledger.state.done.as_ref().is_some_and(|done| done.position.is_some())
+    /// The outcome, unless the table is still as `marker` was planned on. A change also needs its position.
+    pub fn check_marker(&self, previous: Option<Marker>, marker: &Marker, is_change: bool) -> Result<Option<Commit>> {
+        let record = self.record()?;
+        let has_position = |record: &Option<Record>| record.as_ref().is_some_and(|record| record.position.is_some());
+        let has_lost_position = has_position(&self.ledger.state.done) && !has_position(&record);
+        Ok(match record {
+            Some(record) if record.marker.id == marker.id => Some(record.commit()),
+            _ if record.as_ref().map(|record| record.marker) != previous || (is_change && has_lost_position) => {
+                Some(Commit::Conflict)
+            }
+            _ => None,
+        })
     }
 
     pub fn staging(&self, marker: &Marker) -> Staging {

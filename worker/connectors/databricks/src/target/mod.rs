@@ -35,6 +35,7 @@ use self::stage::{Files, Staging};
 use self::table::Table;
 use self::writer::{KnownTables, Writer};
 use crate::api::Workspace;
+use crate::catalog::Catalog;
 
 pub struct Warehouse {
     workspace: Arc<Workspace>,
@@ -161,7 +162,10 @@ impl Target for Warehouse {
     }
 
     fn key(&self, table: &TableName) -> Result<Vec<String>> {
-        table::primary_key(&self.workspace, &self.stage_of(table)?.0, &self.never)
+        let FullName { catalog, schema, table } = FullName::new(&self.places()?.catalog, table);
+        let (catalog, stored) =
+            (Catalog { workspace: self.workspace.clone(), name: catalog }, TableName::new(schema, table));
+        Ok(catalog.keys(std::slice::from_ref(&stored), &self.never)?.remove(&stored).unwrap_or_default())
     }
 
     fn prepare(
@@ -251,9 +255,11 @@ impl Target for Warehouse {
     }
 
     fn discard(&self, table: &TableName, run: Option<RunId>) -> Result<()> {
-        let mut writer = self.writer(table, &self.never)?;
-        if let Some(intent) = writer.ledger.state.pending.clone().filter(|_| run.is_none()) {
-            writer.settle(&intent, writer.ledger.state.done.clone().map(Record::without_position))?;
+        if run.is_none() {
+            let mut writer = self.writer(table, &self.never)?;
+            if let Some(intent) = writer.ledger.state.pending.clone() {
+                writer.settle(&intent, writer.ledger.state.done.clone().map(Record::without_position))?;
+            }
         }
         self.clean(table, |last, (batch, by)| batch > last && run.is_none_or(|run| run == by))
     }

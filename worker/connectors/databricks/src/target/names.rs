@@ -6,7 +6,8 @@ use lakeferry_common::ids::Digest;
 use lakeferry_common::schema::TableName;
 use lakeferry_sql::Dialect;
 
-pub const HIVE: &str = "hive_metastore";
+use crate::catalog::HIVE;
+
 /// Unity Catalog allows 255.
 const MOST_CHARACTERS: usize = 240;
 

@@ -6,9 +6,10 @@ use lakeferry_common::target::TargetConfig;
 use lakeferry_common::{Cancel, Error, Result};
 use lakeferry_storage::Folder;
 
-use super::names::{HIVE, quoted, stored_name};
+use super::names::{quoted, stored_name};
 use super::sql::definition::create_schema;
 use crate::api::Workspace;
+use crate::catalog::HIVE;
 
 const DEFAULT_SCHEMA: &str = "lakeferry";
 const VOLUME: &str = "work";

@@ -1,7 +1,7 @@
 //! Gives a table other columns: in place if they are only added, and otherwise by making it anew from its own rows.
 
-use arrow::array::{Array, ArrayRef, UInt32Array};
-use arrow::compute::take;
+use arrow::array::{Array, ArrayRef};
+use lakeferry_common::batches::repeat;
 use lakeferry_common::ids::BatchId;
 use lakeferry_common::schema::{Column, ColumnType};
 use lakeferry_common::target::{Alteration, Batch, Commit, Origin, Write};
@@ -64,7 +64,7 @@ impl Writer<'_> {
             let columns = table.names().map(column).collect::<Result<Vec<_>>>()?;
             let record =
                 self.record()?.map(|record| if loses_key { Record { key: Vec::new(), ..record } } else { record });
-            self.remake(&columns, record, staging, memory)?;
+            self.remake(&columns, record, self.count()?, staging, memory)?;
         }
         let mut properties = definition::properties_for(&new);
         properties.extend(definition::properties(&wanted.settings)?);
@@ -83,13 +83,11 @@ impl Writer<'_> {
         Alteration { columns, previous, marker, position, .. }: &Alteration,
         memory: usize,
     ) -> Result<Commit> {
-        let (Some(record), Some(table)) = (self.record()?, &self.table) else { return Ok(Commit::Conflict) };
-        if record.marker.id == marker.id {
-            return Ok(record.commit());
-        } else if record.marker != *previous || (record.position.is_none() && self.has_lost_place()) {
-            return Ok(Commit::Conflict);
+        if let Some(commit) = self.check_marker(Some(*previous), marker, true)? {
+            return Ok(commit);
         }
-        let (rows, staging) = (table.count(self.workspace, self.cancel)?, self.staging(marker));
+        let Some(table) = &self.table else { return Ok(Commit::Conflict) };
+        let (rows, staging) = (self.count()?, self.staging(marker));
         let record = self.next_record(*marker, Some(position.clone()), Counts::default(), rows);
         let stays = |(name, (column, origin)): (&str, &(Column, Origin))| {
             column.name == name
@@ -101,7 +99,7 @@ impl Writer<'_> {
                 && new.iter().all(|it| matches!(&it.1, Origin::Value(value) if value.is_null(0)))
         });
         match only_adds.map(|(_, new)| Vec::from_iter(new.iter().map(|(column, _)| column))) {
-            None => self.remake(columns, Some(record), &staging, memory)?,
+            None => self.remake(columns, Some(record), rows, &staging, memory)?,
             Some(new) if new.is_empty() => self.note(record)?,
             Some(new) => {
                 let base = Some(table.base());
@@ -150,6 +148,7 @@ impl Writer<'_> {
         &mut self,
         columns: &[(Column, Origin)],
         mut record: Option<Record>,
+        rows: u64,
         staging: &Staging,
         memory: usize,
     ) -> Result<()> {
@@ -167,7 +166,7 @@ impl Writer<'_> {
             (!columns.iter().all(is_cast)).then(|| self.restage(table, columns, staging, memory)).transpose()?;
         let files = restaged.clone().unwrap_or_default();
         let sides = self.sides(&wanted, &gate, &files);
-        let rows = if restaged.is_some() { sides.batch() } else { cast_rows(table, columns, &sides.gate()) };
+        let selected = if restaged.is_some() { sides.batch() } else { cast_rows(table, columns, &sides.gate()) };
 
         let renamed = |old: &str| {
             columns.iter().find(|it| matches!(&it.1, Origin::Column(name) if name == old)).map(|it| it.0.name.clone())
@@ -178,10 +177,9 @@ impl Writer<'_> {
             .unwrap_or_default();
         let (stamp, names) = (BatchId::random(), Vec::from_iter(wanted.iter().map(|column| column.name.as_str())));
         let statement =
-            Definition::of(table, renamed).create(&self.name, true, stamp, &names, &select_as(&names, &rows));
+            Definition::of(table, renamed).create(&self.name, true, stamp, &names, &select_as(&names, &selected));
         let (then, base) = (definition::declare_key(&self.name, &key), Some(table.base()));
         record.iter_mut().for_each(|record| record.key = key.clone());
-        let rows = table.count(self.workspace, self.cancel)?;
         // It puts back the rows of that version, so it would undo anything newer.
         self.look()?;
         if self.table.is_none() || !self.writes_since(base.as_ref())?.is_empty() {
@@ -207,9 +205,7 @@ impl Writer<'_> {
         let mut stage = staging.open(memory / 2);
         self.fetch(&old, None, memory / 2, &mut |values: Vec<ArrayRef>| {
             let column = |(column, origin): &(Column, Origin)| match origin {
-                Origin::Value(value) => {
-                    take(value, &UInt32Array::from_value(0, values[0].len()), None).or_failed("filling a column")
-                }
+                Origin::Value(value) => repeat(value, values[0].len()).or_failed("filling a column"),
                 Origin::Column(name) => {
                     let place = old.iter().position(|it| it.name == *name);
                     widen(

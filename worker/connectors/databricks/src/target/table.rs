@@ -7,8 +7,9 @@ use lakeferry_common::{Cancel, Error, Result, json};
 use serde::de::DeserializeOwned;
 
 use super::ledger::Base;
-use super::names::{FullName, HIVE, literal, quoted};
+use super::names::{FullName, literal, quoted};
 use crate::api::{Reply, ResultColumn, Workspace};
+use crate::catalog::HIVE;
 use crate::types::column_type;
 
 /// Enough for most runs to see all that happened since the last.
@@ -90,10 +91,6 @@ impl Table {
         column_type(&self.column(name)?.type_text)
     }
 
-    pub fn count(&self, workspace: &Workspace, cancel: &Cancel) -> Result<u64> {
-        workspace.run(&format!("SELECT count(*) AS n FROM {}", self.name), cancel)?.number(0, "n")
-    }
-
     /// The commits after `version`, as far as the table still remembers them.
     pub fn since(&self, workspace: &Workspace, version: u64, cancel: &Cancel) -> Result<Vec<Operation>> {
         let mut operations = match self.version.saturating_sub(version) {
@@ -131,20 +128,6 @@ impl Operation {
             .iter()
             .any(|word| self.name.starts_with(word))
     }
-}
-
-pub fn primary_key(workspace: &Workspace, name: &FullName, cancel: &Cancel) -> Result<Vec<String>> {
-    if name.catalog == HIVE {
-        return Ok(Vec::new());
-    }
-    let (views, schema, table) =
-        (format!("{}.information_schema", quoted(&name.catalog)), literal(&name.schema), literal(&name.table));
-    let query = format!(
-        "SELECT k.column_name FROM {views}.key_column_usage k JOIN {views}.table_constraints c \
-         ON c.constraint_schema = k.constraint_schema AND c.constraint_name = k.constraint_name \
-         WHERE c.constraint_type = 'PRIMARY KEY' AND k.table_schema = {schema} AND k.table_name = {table} ORDER BY k.ordinal_position"
-    );
-    Ok(workspace.run(&query, cancel)?.rows.into_iter().flatten().flatten().collect())
 }
 
 fn protocol(detail: &Reply) -> Result<BTreeMap<String, String>> {

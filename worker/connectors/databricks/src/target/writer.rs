@@ -43,6 +43,10 @@ impl Writer<'_> {
         Ok(self.workspace.run(sql, self.cancel)?)
     }
 
+    pub fn count(&self) -> Result<u64> {
+        self.run(&format!("SELECT count(*) AS n FROM {}", self.name))?.number(0, "n")
+    }
+
     pub fn look(&mut self) -> Result<()> {
         self.look_after(0)
     }
@@ -79,7 +83,7 @@ impl Writer<'_> {
             marker: record.as_ref().map(|record| record.marker),
             position: record.and_then(|record| record.position),
             columns: table.columns.iter().map(|it| (it.name.clone(), column_type(&it.type_text))).collect(),
-            rows: counted.map_or_else(|| table.count(self.workspace, self.cancel), Ok)?,
+            rows: counted.map_or_else(|| self.count(), Ok)?,
             version: Some(table.version),
         }))
     }
@@ -187,7 +191,7 @@ impl Writer<'_> {
 
     fn complete(&mut self, intent: Intent, is_first: bool) -> Result<()> {
         fail::fail_point!("warehouse-after-statement");
-        let rows = self.run(&format!("SELECT count(*) AS n FROM {}", self.name))?.number(0, "n")?;
+        let rows = self.count()?;
         for statement in &intent.then {
             match self.run(statement) {
                 Err(error) if error.kind == ErrorKind::Failed => tracing::warn!("cannot declare the key: {error}"),

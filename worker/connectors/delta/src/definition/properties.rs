@@ -5,6 +5,7 @@ use std::collections::HashMap;
 
 use delta_kernel::table_properties::TableProperties;
 use lakeferry_common::target::TableSettings;
+pub use lakeferry_common::target::{CHANGE_FEED, DELETION_VECTORS};
 use lakeferry_common::{Error, Result};
 
 use crate::features::TIMESTAMP_NTZ;
@@ -12,8 +13,6 @@ use crate::table::Table;
 
 pub const MAPPING_MODE: &str = "delta.columnMapping.mode";
 pub const MAX_COLUMN_ID: &str = "delta.columnMapping.maxColumnId";
-pub const DELETION_VECTORS: &str = "delta.enableDeletionVectors";
-pub const CHANGE_FEED: &str = "delta.enableChangeDataFeed";
 pub const APPEND_ONLY: &str = "delta.appendOnly";
 /// As in Spark, this one raises the protocol and is not stored.
 const ALLOW_TIMESTAMP_NTZ: (&str, &str) = ("delta.feature.timestampNtz", "supported");
@@ -55,11 +54,7 @@ pub fn wanted(table: Option<&Table>, settings: &TableSettings) -> Result<HashMap
             properties.insert(key.clone(), value.clone());
         }
     }
-    for (key, wanted) in [(DELETION_VECTORS, settings.deletion_vectors), (CHANGE_FEED, settings.change_data_feed)] {
-        let Some(wanted) = wanted else { continue };
-        if settings.properties.get(key).is_some_and(|value| *value != wanted.to_string()) {
-            return Err(Error::usage(format!("the table property {key} contradicts the option for the same thing")));
-        }
+    for (key, wanted) in settings.switches()? {
         if wanted != is_on(&properties, key) {
             properties.insert(key.to_owned(), wanted.to_string());
         }

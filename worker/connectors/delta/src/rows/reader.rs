@@ -3,9 +3,9 @@
 use std::ops::Range;
 use std::sync::Arc;
 
-use arrow::array::{ArrayRef, BooleanArray, BooleanBufferBuilder, RecordBatch, UInt32Array, new_null_array};
-use arrow::compute::take;
+use arrow::array::{ArrayRef, BooleanArray, BooleanBufferBuilder, RecordBatch, new_null_array};
 use lakeferry_common::batches::bytes_of;
+use lakeferry_common::batches::repeat;
 use lakeferry_common::widen::widen;
 use lakeferry_common::{Context, Error, Result};
 use lakeferry_storage::{Folder, ParquetReader};
@@ -158,7 +158,7 @@ impl<'a> FileReader<'a> {
             Origin::Stored(at) => {
                 conform(batch.column(stored.partition_point(|it| it < at)), data_type, self.shape.by_id)
             }
-            Origin::Constant(value) => take(value, &UInt32Array::from_value(0, batch.num_rows()), None),
+            Origin::Constant(value) => repeat(value, batch.num_rows()),
             Origin::Absent => Ok(new_null_array(data_type, batch.num_rows())),
         };
         let values = values.or_failed(format_args!("reading the Delta table's column '{}'", column.name))?;

@@ -3,13 +3,14 @@
 use std::collections::BTreeMap;
 
 use chrono::{SecondsFormat, Utc};
+use lakeferry_common::Result;
 use lakeferry_common::column_names::needs_mapping;
 use lakeferry_common::ids::{BatchId, JobName};
 use lakeferry_common::schema::{Column, ColumnType};
 use lakeferry_common::target::TableSettings;
-use lakeferry_common::{Error, Result};
 
-use crate::target::names::{FullName, HIVE, literal, quoted};
+use crate::catalog::HIVE;
+use crate::target::names::{FullName, literal, quoted};
 use crate::target::table::Table;
 use crate::types::sql_type;
 
@@ -84,15 +85,7 @@ pub fn create_schema(schema: &str, job: &JobName) -> String {
 /// All that the settings ask for.
 pub fn properties(settings: &TableSettings) -> Result<Properties> {
     let mut properties = settings.properties.clone();
-    let options = [
-        ("delta.enableDeletionVectors", settings.deletion_vectors),
-        ("delta.enableChangeDataFeed", settings.change_data_feed),
-    ];
-    for (key, wanted) in options.into_iter().filter_map(|(key, wanted)| Some((key, wanted?.to_string()))) {
-        if properties.insert(key.to_owned(), wanted.clone()).is_some_and(|other| other != wanted) {
-            return Err(Error::usage(format!("the table property {key} contradicts the option for the same thing")));
-        }
-    }
+    properties.extend(settings.switches()?.into_iter().map(|(key, is_on)| (key.to_owned(), is_on.to_string())));
     Ok(properties)
 }
 

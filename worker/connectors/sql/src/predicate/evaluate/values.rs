@@ -2,11 +2,10 @@
 
 use std::sync::Arc;
 
-use arrow::array::{
-    Array, ArrayRef, AsArray, BinaryArray, BooleanArray, Float64Array, Int64Array, StringArray, UInt32Array,
-};
-use arrow::compute::{is_null, take};
+use arrow::array::{Array, ArrayRef, AsArray, BinaryArray, BooleanArray, Float64Array, Int64Array, StringArray};
+use arrow::compute::is_null;
 use lakeferry_common::Result;
+use lakeferry_common::batches::repeat;
 
 use super::kind::Kind;
 use super::{kernel_failed, numeric};
@@ -49,7 +48,7 @@ impl Values {
         if self.array.len() == rows {
             return Ok(self);
         }
-        let array = take(&self.array, &UInt32Array::from_value(0, rows), None).map_err(kernel_failed)?;
+        let array = repeat(&self.array, rows).map_err(kernel_failed)?;
         Ok(Self { kind: self.kind, array })
     }
 

@@ -10,7 +10,9 @@ use lakeferry_sql::Dialect::Databricks;
 
 use crate::api::{Reply, Workspace};
 
-pub(super) struct Catalog {
+pub const HIVE: &str = "hive_metastore";
+
+pub struct Catalog {
     pub workspace: Arc<Workspace>,
     pub name: String,
 }
@@ -52,7 +54,7 @@ impl Catalog {
 
     /// It has neither an `information_schema` nor keys.
     fn is_hive(&self) -> bool {
-        self.name.eq_ignore_ascii_case("hive_metastore")
+        self.name.eq_ignore_ascii_case(HIVE)
     }
 
     fn list_unity(&self, cancel: &Cancel) -> Result<Vec<Listed>> {
@@ -97,7 +99,7 @@ fn table_name(reply: &Reply, row: usize) -> Result<TableName> {
     Ok(TableName::new(text(reply, row, "table_schema")?, text(reply, row, "table_name")?))
 }
 
-pub(super) fn text(reply: &Reply, row: usize, column: &str) -> Result<String> {
+pub fn text(reply: &Reply, row: usize, column: &str) -> Result<String> {
     let value = reply.get(row, column).map(str::to_owned);
     value.ok_or_else(|| Error::failed(format!("the warehouse's answer has no {column}")))
 }
